@@ -1,0 +1,12 @@
+# The toolchain that `make` installs into .tools/env.
+name: oarlock
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - rust=1.96.0
+  - rust-std-wasm32-unknown-unknown=1.96.0
+  - kubernetes-server=1.34.3
+  - kubernetes-client=1.34.3
+  - etcd=3.4.16
+  - kubernetes-helm=4.2.0

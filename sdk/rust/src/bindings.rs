@@ -1,0 +1,12 @@
+//! Generated from the WIT, and never part of the public interface.
+
+#![allow(missing_docs, reason = "generated code")]
+
+wit_bindgen::generate!({
+    path: "../../wit",
+    world: "plugin",
+    pub_export_macro: true,
+    export_macro_name: "export_plugin",
+});
+
+pub(crate) use oarlock::plugin::{clusters, events, helm, objects, runtime, types};
