@@ -1,0 +1,13 @@
+//! The vocabulary of the Kubernetes API: objects, selectors and URLs. Nothing here does I/O.
+
+pub mod json;
+mod object;
+mod projection;
+mod resource;
+mod selector;
+
+pub use json::FieldPath;
+pub use object::{Object, ObjectName};
+pub use projection::Projection;
+pub use resource::{Resource, Route, check_dns_label, check_segment};
+pub use selector::{Selection, Selector};

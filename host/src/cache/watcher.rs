@@ -1,0 +1,201 @@
+//! Keeps one store current: list, watch, resume, and list again when it must.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::io::StreamReader;
+
+use super::list::Reader;
+use super::{Status, Store};
+use crate::api::{Route, json};
+use crate::clusters::{Cluster, Request, Served, display_name, fault_of_status};
+use crate::fault::{Answer, Class, Fault};
+
+const FIRST_RETRY: Duration = Duration::from_millis(200);
+const MAX_RETRY: Duration = Duration::from_secs(10);
+/// The API server's own limit for a request.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+/// HTTP/1 has no pings, so only reconnecting tells a quiet watch from a dead one.
+const HTTP1_SILENCE: Duration = Duration::from_secs(25);
+/// Several times the largest object that etcd accepts.
+const MAX_EVENT_BYTES: usize = 16 << 20;
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+pub async fn run(store: Arc<Store>) {
+    let mut watcher = Watcher { store: &store, resume_from: None, failure: None };
+    let mut retry = FIRST_RETRY;
+    loop {
+        if let Err(fault) = store.cluster.check_ready() {
+            store.set_status(Status::Failed(fault));
+            store.cluster.until_ready_is(true).await;
+            store.set_status(Status::Syncing(Instant::now()));
+        }
+        let started = Instant::now();
+        let ended = tokio::select! {
+            ended = watcher.follow() => ended,
+            () = store.cluster.until_ready_is(false) => continue,
+        };
+        if let Err(fault) = ended {
+            watcher.note(fault);
+        }
+        retry = if started.elapsed() > MAX_RETRY { FIRST_RETRY } else { (retry * 2).min(MAX_RETRY) };
+        if store.status() == Status::Synced && retry > FIRST_RETRY * 4 {
+            // A watch that keeps ending at once delivers nothing during the pauses.
+            store.set_status(Status::Syncing(Instant::now()));
+        }
+        sleep(retry.mul_f64(0.25 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+struct Watcher<'a> {
+    store: &'a Store,
+    /// None when the next step is a list.
+    resume_from: Option<String>,
+    /// The reason last logged, so that a lasting failure is logged once.
+    failure: Option<String>,
+}
+
+impl Watcher<'_> {
+    /// Syncs the store and applies events until the watch ends.
+    async fn follow(&mut self) -> Answer<()> {
+        let Store { cluster, resource, scope, .. } = self.store;
+        let served = cluster.served(resource).await?;
+        served.check_namespace(&scope.namespace, true)?;
+        if !served.watchable {
+            return Err(Fault::invalid(format!("{resource} cannot be watched: read it live")));
+        }
+        let reader = Reader { cluster, resource, served: &served, timeout: PAGE_TIMEOUT, user: None };
+        let route = self.route()?;
+
+        // After a restore the server's versions are lower, and a watch from ours would skip events silently.
+        if let Some(ours) = self.resume_from.as_ref().and_then(|version| version.parse::<u64>().ok())
+            && reader.current_version(&route).await?.parse().is_ok_and(|theirs: u64| theirs < ours)
+        {
+            self.resume_from = None;
+        }
+        let version = match self.resume_from.clone() {
+            Some(version) => version,
+            None => self.list(&reader, &route, &served).await?,
+        };
+        self.watch(&reader, route.with("resourceVersion", version)).await
+    }
+
+    fn route(&self) -> Answer<Route> {
+        let scope = &self.store.scope;
+        let mut route = Route::collection(&self.store.resource, &scope.namespace)?;
+        if !scope.name.is_empty() {
+            let name = scope.name.replace(',', "\\,").replace('=', "\\=");
+            route = route.with("fieldSelector", format!("metadata.name={name}"));
+        }
+        // The server cannot select by finalizer, so then it sends everything and the store drops the rest.
+        let labels = scope.keep.as_ref().filter(|keep| keep.finalizers.is_empty()).map(|keep| &keep.selection.labels);
+        Ok(route.with("labelSelector", labels.map_or("", |labels| labels.as_str())))
+    }
+
+    async fn list(&mut self, reader: &Reader<'_>, route: &Route, served: &Arc<Served>) -> Answer<String> {
+        let (store, started, mut objects) = (self.store, Instant::now(), BTreeMap::new());
+        if store.status() == Status::Synced {
+            store.set_status(Status::Syncing(started));
+        }
+        let (held_bytes, mut listed_bytes) = (store.read().bytes, 0);
+        let listing = reader.list(route, |object| {
+            if store.scope.keeps(&object) {
+                listed_bytes += object.json().len();
+                store.check_quota(held_bytes, listed_bytes)?;
+                // Sharing what is unchanged keeps a relist from doubling the memory.
+                let held = store.read().get(&object.name).filter(|held| held.is_same_version(&object)).cloned();
+                let object = held.unwrap_or_else(|| Arc::new(object));
+                objects.insert(object.name.clone(), object);
+            }
+            Ok(())
+        });
+        let version = listing.await?;
+        store.replace(objects, version.parse().unwrap_or(0), (started, served.clone()));
+        Ok(self.resume_from.insert(version).clone())
+    }
+
+    async fn watch(&mut self, reader: &Reader<'_>, route: Route) -> Answer<()> {
+        let seconds = fastrand::u64(300..600);
+        let route = route.with("watch", "true").with("allowWatchBookmarks", "true");
+        let request = Request::get(route.with("timeoutSeconds", seconds.to_string()));
+        let stream = reader.cluster.open(&request, None, Instant::now() + Cluster::TIMEOUT).await?;
+        let is_pinged = stream.response.version() == http::Version::HTTP_2;
+        let silence = if is_pinged { Duration::from_secs(seconds) + Cluster::TIMEOUT } else { HTTP1_SILENCE };
+        let _occupancy = stream.occupancy;
+        let bytes = stream.response.into_body().into_data_stream().map_err(std::io::Error::other);
+        let mut lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MAX_EVENT_BYTES));
+
+        self.store.set_status(Status::Synced);
+        if self.failure.take().is_some() {
+            tracing::info!(cluster = self.cluster(), resource = %self.store.resource, "watching again");
+        }
+        while let Ok(Some(line)) = timeout(silence, lines.next()).await {
+            let line =
+                line.map_err(|error| Fault::unavailable(Fault::UNREACHABLE, format!("the watch broke: {error}")))?;
+            self.apply(reader, &line)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, reader: &Reader<'_>, line: &str) -> Answer<()> {
+        let event: Event = serde_json::from_str(line)
+            .map_err(|_| Fault::unavailable("ServerError", "the server sent a malformed watch event"))?;
+        if event.r#type == "ERROR" {
+            return Err(fault_of_status(None, event.object.get(), None));
+        }
+        let object = reader.parse(event.object.get())?;
+        let version = object.version;
+        let resume_from = if version == 0 {
+            let path = ["metadata".into(), "resourceVersion".into()];
+            json::lookup(object.json(), &path).and_then(json::as_text).map(Into::into)
+        } else {
+            // A bookmark may lag behind the list that came before it.
+            Some(version.max(self.store.read().version).to_string())
+        };
+        match event.r#type {
+            "BOOKMARK" => self.store.advance(version),
+            kind => self.store.apply(object, kind == "DELETED"),
+        }
+        self.resume_from = resume_from;
+        self.store.check_quota(0, 0)
+    }
+
+    fn note(&mut self, fault: Fault) {
+        let is_expired = fault.reason == "Expired";
+        if is_expired || fault.reason == Fault::KIND_MISSING || fault.class == Class::Exhausted {
+            self.resume_from = None;
+        }
+        // The first break is usually mended at once, so readers wait for it instead of failing.
+        if is_expired || (self.store.status() == Status::Synced && fault.reason == Fault::UNREACHABLE) {
+            return self.store.set_status(Status::Syncing(Instant::now()));
+        }
+        // The probe reports an unreachable cluster once, for all its watches.
+        if fault.reason != Fault::UNREACHABLE && self.failure.as_deref() != Some(&fault.reason) {
+            let (cluster, resource, reason) = (self.cluster(), &self.store.resource, &*fault.reason);
+            if reason == Fault::KIND_MISSING {
+                tracing::info!(cluster, %resource, reason, "waiting for the CRD");
+            } else {
+                tracing::warn!(cluster, %resource, reason, error = fault.message, "cannot watch; retrying");
+            }
+            self.failure = Some(reason.into());
+        }
+        self.store.set_status(Status::Failed(fault));
+    }
+
+    fn cluster(&self) -> &str {
+        display_name(&self.store.cluster.name)
+    }
+}

@@ -1,0 +1,88 @@
+//! The command line.
+
+mod rbac;
+mod run;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::Parser;
+
+use crate::sandbox::{self, compile};
+
+const DEFAULT_NAMESPACE: &str = "oarlock-system";
+
+/// Runs WebAssembly reconcilers against a fleet of Kubernetes clusters.
+#[derive(Parser)]
+#[command(name = "oarlock", version)]
+enum Command {
+    /// Run the plugins in a directory
+    #[command(after_help = "Example:\n  oarlock run --kubeconfig hub.yaml --plugins dist/plugins")]
+    Run(run::Arguments),
+    /// Print the host's namespace and CRDs, for a hub where the host may not create them
+    #[command(after_help = "Example:\n  oarlock crds | kubectl apply -f -")]
+    Crds {
+        /// The namespace of the host's own objects
+        #[arg(long, value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = dns_label)]
+        system_namespace: String,
+    },
+    /// Print a service account with the least RBAC that a directory of plugins needs
+    #[command(after_help = "Examples:\n  oarlock rbac --plugins dist/plugins | kubectl apply -f -\n  \
+                            oarlock rbac --plugins dist/plugins --for member | kubectl --context member apply -f -")]
+    Rbac(rbac::Arguments),
+    /// Turn a module built for wasm32-unknown-unknown into a plugin
+    #[command(
+        after_help = "Example:\n  oarlock componentize target/wasm32-unknown-unknown/release/copier.wasm -o plugins/copier.wasm"
+    )]
+    Componentize {
+        /// The module that cargo built
+        module: PathBuf,
+        /// Where to write the plugin
+        #[arg(short, long, value_name = "FILE")]
+        output: PathBuf,
+    },
+    #[command(name = compile::SUBCOMMAND, hide = true)]
+    Compile { max_memory: u64, output: PathBuf },
+}
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(arguments) => block_on(run::main(arguments)),
+        Command::Crds { system_namespace } => print(&crate::registry::setup::as_yaml(&system_namespace)),
+        Command::Rbac(arguments) => block_on(rbac::main(arguments)),
+        Command::Componentize { module, output } => componentize(&module, &output),
+        Command::Compile { max_memory, output } => return compile::serve(max_memory, &output),
+    };
+    result.map_or_else(
+        |error| {
+            let _ = writeln!(std::io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let result = runtime.block_on(work);
+    // Dropping the tasks ends Helm's runs and removes their folders. A stuck name lookup must not delay the exit.
+    runtime.shutdown_timeout(Duration::from_secs(2));
+    result
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
+    std::io::stdout().write_all(text.as_bytes()).context("cannot write the output")
+}
+
+fn dns_label(text: &str) -> Result<String, String> {
+    crate::api::check_dns_label("name", text).map(|()| text.into()).map_err(|fault| fault.message)
+}
+
+fn componentize(module: &Path, output: &Path) -> anyhow::Result<()> {
+    let bytes = std::fs::read(module).with_context(|| format!("cannot read {}", module.display()))?;
+    let component = sandbox::componentize(bytes).with_context(|| format!("cannot wrap {}", module.display()))?;
+    std::fs::write(output, component).with_context(|| format!("cannot write {}", output.display()))
+}

@@ -1,0 +1,117 @@
+//! Requests to one API server with one set of credentials.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, USER_AGENT};
+use http::{Method, StatusCode};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tower::{BoxError, ServiceExt};
+
+use super::Credentials;
+use super::transport::{self, Transport};
+use crate::api::Route;
+
+/// API servers allow 100 streams on a connection, and a request beyond them would wait for a watch to end.
+const STREAMS_PER_CONNECTION: usize = 90;
+/// Holds a page of 500 objects of the largest size that a ConfigMap or Secret can have.
+const MAX_REPLY_BYTES: usize = 768 << 20;
+
+#[derive(Clone)]
+pub struct Request {
+    pub method: Method,
+    pub route: Route,
+    pub content_type: &'static str,
+    pub body: Bytes,
+    /// The user to impersonate.
+    pub user: Option<Arc<str>>,
+}
+
+impl Request {
+    pub const MERGE_PATCH: &str = "application/merge-patch+json";
+
+    pub fn get(route: Route) -> Self {
+        Self::new(Method::GET, route, Bytes::new())
+    }
+
+    pub fn new(method: Method, route: Route, body: impl Into<Bytes>) -> Self {
+        Self { method, route, content_type: "application/json", body: body.into(), user: None }
+    }
+
+    pub fn merge_patch(route: Route, body: &serde_json::Value) -> Self {
+        Self { content_type: Self::MERGE_PATCH, ..Self::new(Method::PATCH, route, body.to_string()) }
+    }
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub body: String,
+}
+
+/// A response whose body is still to be read. It occupies a stream until it is dropped.
+pub struct Stream {
+    pub response: http::Response<Incoming>,
+    pub occupancy: Arc<Transport>,
+}
+
+impl Stream {
+    pub async fn read(self) -> Result<Reply, BoxError> {
+        let (head, body) = self.response.into_parts();
+        let bytes = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
+        Ok(Reply { status: head.status, body: String::from_utf8(bytes.into())? })
+    }
+}
+
+pub struct Connection {
+    /// None for the hub, whose credentials are the operator's own.
+    pub credentials: Option<Credentials>,
+    impersonates: bool,
+    /// The count of references to each is its number of open streams, plus one.
+    transports: Mutex<Vec<Arc<Transport>>>,
+    new_transport: Box<dyn Fn() -> Transport + Send + Sync>,
+}
+
+impl Connection {
+    /// Sends nothing yet.
+    pub async fn new(config: kube::Config, credentials: Option<Credentials>) -> anyhow::Result<Self> {
+        let impersonates = config.auth_info.impersonate.is_some();
+        let new_transport = tokio::task::spawn_blocking(move || transport::factory(&config)).await??;
+        Ok(Self { credentials, impersonates, transports: Mutex::default(), new_transport: Box::new(new_transport) })
+    }
+
+    pub async fn open(&self, request: &Request) -> Result<Stream, BoxError> {
+        let user = request.user.as_deref();
+        if user.is_some() && self.impersonates {
+            return Err("its kubeconfig sets `as`, so a tenant cannot be impersonated: remove that field".into());
+        }
+        let request = user
+            .into_iter()
+            .fold(http::Request::builder(), |builder, user| builder.header("Impersonate-User", user))
+            .method(&request.method)
+            .uri(request.route.as_str())
+            .header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION")))
+            .header(ACCEPT, "application/json")
+            .header(CONTENT_TYPE, request.content_type)
+            .body(Full::new(request.body.clone()))?;
+        let occupancy = self.transport_with_room();
+        let sending: futures::future::BoxFuture<'static, _> = Box::pin(Transport::clone(&occupancy).oneshot(request));
+        Ok(Stream { response: sending.await?, occupancy })
+    }
+
+    fn transport_with_room(&self) -> Arc<Transport> {
+        let mut transports = self.transports.lock();
+        if let Some(transport) = transports.iter().find(|used| Arc::strong_count(used) <= STREAMS_PER_CONNECTION) {
+            return transport.clone();
+        }
+        let transport = Arc::new((self.new_transport)());
+        transports.push(transport.clone());
+        transport
+    }
+}
+
+/// Whether a request certainly did not reach the server.
+pub fn was_never_sent(error: &BoxError) -> bool {
+    error.downcast_ref::<hyper_util::client::legacy::Error>().is_none_or(|error| error.is_connect())
+}

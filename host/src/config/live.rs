@@ -1,0 +1,112 @@
+//! The configuration as it stands now.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::{Config, ConfigFile, Limits};
+use crate::folder_watch::{FolderWatch, SETTLE};
+
+/// Everything outside a plugin that decides what it may do.
+#[derive(Clone, PartialEq)]
+pub struct Policy {
+    pub config: Config,
+    /// The namespaces that hold members' Secrets, which no tenant gets. None until the registry is read.
+    pub secret_namespaces: Option<BTreeSet<String>>,
+}
+
+impl Policy {
+    /// The limits of a tenant or, for the empty name, those that the operator's plugins start from.
+    pub fn limits(&self, tenant: &str) -> Limits {
+        match self.config.tenants.get(tenant) {
+            Some(tenant) => Limits::TENANT.with(&tenant.limits),
+            None if tenant.is_empty() => Limits::OPERATOR.with(&self.config.limits),
+            None => Limits::TENANT,
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct LivePolicy(watch::Sender<Arc<Policy>>);
+
+impl LivePolicy {
+    pub fn new(config: Config) -> Self {
+        Self(watch::Sender::new(Arc::new(Policy { config, secret_namespaces: None })))
+    }
+
+    pub fn current(&self) -> Arc<Policy> {
+        self.0.borrow().clone()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Arc<Policy>> {
+        self.0.subscribe()
+    }
+
+    pub fn set_secret_namespaces(&self, namespaces: BTreeSet<String>) {
+        if self.current().secret_namespaces.as_ref() != Some(&namespaces) {
+            self.edit(|policy| policy.secret_namespaces = Some(namespaces));
+        }
+    }
+
+    /// Applies each good edit of the file, and reports each bad one once.
+    pub async fn follow(self, file: ConfigFile) {
+        // A pipe, as from `--config <(…)`, can be read only once.
+        let Some(path) = file.path.as_ref().filter(|path| path.is_file()) else { return };
+        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+        let watch = FolderWatch::new(folder.unwrap_or(Path::new(".")));
+        let mut reported = None;
+        loop {
+            watch.changed().await;
+            let load = || file.load().map_err(|error| format!("{error:#}"));
+            let loaded = load();
+            if reported.is_none() && loaded.as_ref() == Ok(&self.current().config) {
+                continue;
+            }
+            // A file that is saved in place is empty for a moment, and an empty one narrows nothing.
+            tokio::time::sleep(SETTLE).await;
+            if watch.is_being_written(path.file_name().unwrap_or_default()) || load() != loaded {
+                continue;
+            }
+            match loaded {
+                Ok(config) => {
+                    let old = self.current();
+                    if reported.take().is_some() || old.config != config {
+                        if old.config.workers.total != config.workers.total {
+                            tracing::warn!("workers.total takes effect at the next start");
+                        }
+                        self.edit(|policy| policy.config = config);
+                        tracing::info!(file = %path.display(), "configuration reloaded");
+                    }
+                }
+                Err(error) if reported.as_ref() == Some(&error) => {}
+                Err(error) => {
+                    tracing::error!(error, "configuration refused; the previous one stays in force");
+                    reported = Some(error);
+                }
+            }
+        }
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut Policy)) {
+        self.0.send_modify(|current| {
+            let mut policy = Policy::clone(current);
+            change(&mut policy);
+            warn_of_withheld_namespaces(&policy);
+            *current = Arc::new(policy);
+        });
+    }
+}
+
+fn warn_of_withheld_namespaces(policy: &Policy) {
+    for (tenant, config) in &policy.config.tenants {
+        for namespace in policy.secret_namespaces.iter().flatten().filter(|held| config.namespaces.contains(held)) {
+            tracing::error!(
+                tenant,
+                namespace,
+                "namespace withheld from the tenant: move the cluster Secrets out of it"
+            );
+        }
+    }
+}

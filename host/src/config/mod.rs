@@ -1,0 +1,206 @@
+//! The `--config` file.
+
+mod limits;
+mod live;
+mod selector;
+mod units;
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub use limits::{LimitOverrides, Limits};
+pub use live::{LivePolicy, Policy};
+pub use selector::ClusterChoice;
+pub use units::{Size, Span};
+
+use crate::api::check_dns_label;
+use crate::clusters::CredentialCommand;
+use crate::grant::Rule;
+use crate::helm::HelmConfig;
+
+const MAX_FILE_SIZE: Size = Size::mebibytes(4);
+/// Each worker reserves 8 GiB of address space.
+const MAX_WORKERS: usize = 2048;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub workers: Workers,
+    pub request_timeout: Span,
+    pub watch_linger: Span,
+    pub limits: LimitOverrides,
+    pub plugins: BTreeMap<String, PluginConfig>,
+    pub helm: HelmConfig,
+    pub credential_commands: Vec<CredentialCommand>,
+    pub tenants: BTreeMap<String, Tenant>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            workers: Workers::default(),
+            request_timeout: Span::seconds(15),
+            watch_linger: Span::seconds(60),
+            limits: LimitOverrides::default(),
+            plugins: BTreeMap::new(),
+            helm: HelmConfig::default(),
+            credential_commands: Vec::new(),
+            tenants: BTreeMap::new(),
+        }
+    }
+}
+
+/// A worker is a place for one running reconcile, and costs nothing while idle.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Workers {
+    pub total: usize,
+    pub hub: usize,
+    pub per_member: usize,
+}
+
+impl Default for Workers {
+    fn default() -> Self {
+        Self { total: 192, hub: 32, per_member: 4 }
+    }
+}
+
+impl Workers {
+    /// How many of a cluster's own keys may run at once, and how many calls from other keys may wait for it.
+    pub fn share(&self, cluster: &str) -> usize {
+        if cluster.is_empty() { self.hub } else { self.per_member }
+    }
+}
+
+/// One of the operator's plugins.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PluginConfig {
+    pub settings: Map<String, Value>,
+    pub paused: bool,
+    pub limits: LimitOverrides,
+    #[serde(deserialize_with = "narrowing")]
+    pub clusters: Option<ClusterChoice>,
+    #[serde(deserialize_with = "narrowing")]
+    pub namespaces: Option<Vec<String>>,
+    #[serde(deserialize_with = "narrowing")]
+    pub rules: Option<Vec<Rule>>,
+}
+
+/// A key whose last entry was deleted allows nothing. Only leaving the key out allows everything.
+fn narrowing<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<Option<T>, D::Error> {
+    Ok(Some(Option::deserialize(input)?.unwrap_or_default()))
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tenant {
+    pub directory: PathBuf,
+    pub clusters: ClusterChoice,
+    pub namespaces: Vec<String>,
+    pub rules: Vec<Rule>,
+    pub impersonate: String,
+    #[serde(default)]
+    pub limits: LimitOverrides,
+    #[serde(default)]
+    pub plugins: BTreeMap<String, TenantPlugin>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TenantPlugin {
+    pub settings: Map<String, Value>,
+    pub paused: bool,
+}
+
+/// Where the configuration is, and what it is checked against.
+#[derive(Clone)]
+pub struct ConfigFile {
+    pub path: Option<PathBuf>,
+    pub system_namespace: String,
+    pub plugins_directory: PathBuf,
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> anyhow::Result<Config> {
+        let Some(path) = &self.path else { return Ok(Config::default()) };
+        let read = || {
+            let mut bytes = Vec::new();
+            std::fs::File::open(path)?.take(MAX_FILE_SIZE.0 as u64 + 1).read_to_end(&mut bytes)?;
+            ensure!(bytes.len() <= MAX_FILE_SIZE.0, "it is larger than {MAX_FILE_SIZE}");
+            self.parse(&bytes, std::path::absolute(path)?.parent().unwrap_or(Path::new("/")))
+        };
+        read().with_context(|| format!("cannot use the configuration {}", path.display()))
+    }
+
+    fn parse(&self, bytes: &[u8], folder: &Path) -> anyhow::Result<Config> {
+        // Without the snippet, because settings may hold passwords.
+        let parsed: Option<Config> =
+            serde_saphyr::from_slice(bytes).map_err(|error| anyhow!("{}", error.without_snippet()))?;
+        let mut config = parsed.unwrap_or_default();
+        config.helm.resolve(folder).context("helm")?;
+        let Workers { total, hub, per_member } = config.workers;
+        let is_sound = [total, hub, per_member].iter().all(|count| (1..=MAX_WORKERS).contains(count));
+        ensure!(is_sound, "workers: each count must be from 1 to {MAX_WORKERS}");
+        if let Some(limit) = config.limits.for_tenants_only() {
+            bail!("limits.{limit} applies only to tenants: set it under tenants.NAME.limits");
+        }
+        for (name, plugin) in &config.plugins {
+            check_plugin(name, plugin).with_context(|| format!("plugins.{name}"))?;
+        }
+        for (name, tenant) in &mut config.tenants {
+            tenant.directory = folder.join(&tenant.directory);
+            self.check_tenant(name, tenant).with_context(|| format!("tenants.{name}"))?;
+        }
+        self.check_directories(&config, folder)?;
+        Ok(config)
+    }
+
+    fn check_tenant(&self, name: &str, tenant: &Tenant) -> anyhow::Result<()> {
+        check_dns_label("tenant name", name)?;
+        tenant.namespaces.iter().try_for_each(|namespace| check_dns_label("namespace", namespace))?;
+        ensure!(
+            !tenant.namespaces.contains(&self.system_namespace),
+            "a tenant cannot have the system namespace {}: remove it from `namespaces`",
+            self.system_namespace
+        );
+        ensure!(
+            !tenant.impersonate.is_empty() && tenant.impersonate.bytes().all(|byte| byte.is_ascii_graphic()),
+            "`impersonate` must be a user name without spaces, such as system:serviceaccount:{name}:plugins"
+        );
+        tenant.rules.iter().try_for_each(Rule::check)
+    }
+
+    /// A tenant writes to its directory, so nothing of anybody else's may be in it.
+    fn check_directories(&self, config: &Config, folder: &Path) -> anyhow::Result<()> {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.components().collect());
+        let tenants =
+            config.tenants.iter().map(|(name, tenant)| (format!("tenants.{name}.directory"), real(&tenant.directory)));
+        let tenants: Vec<_> = tenants.collect();
+        let operators = [("--plugins".into(), real(&self.plugins_directory)), ("this file".into(), real(folder))];
+        for (name, directory) in &tenants {
+            let mut others = operators.iter().chain(&tenants).filter(|(other, _)| other != name);
+            if let Some((other, _)) = others.find(|(_, path)| path.starts_with(directory)) {
+                bail!("{name} holds {other}: give each tenant a directory of its own");
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_plugin(name: &str, plugin: &PluginConfig) -> anyhow::Result<()> {
+    check_dns_label("plugin name", name)?;
+    if let Some(limit) = plugin.limits.for_tenants_only().or(plugin.limits.for_directories_only()) {
+        bail!("limits.{limit} does not apply to a single plugin: set it for a tenant or a whole directory");
+    }
+    plugin.namespaces.iter().flatten().try_for_each(|namespace| check_dns_label("namespace", namespace))?;
+    plugin.rules.iter().flatten().try_for_each(Rule::check)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,89 @@
+//! Notices changes in one folder.
+
+use std::collections::HashMap;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use notify::event::{AccessKind, AccessMode, CreateKind, ModifyKind};
+use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
+
+/// Network volumes, replaced folders and the targets of links send no events.
+const RESCAN_INTERVAL: Duration = Duration::from_secs(2);
+/// Lets a change that takes two steps finish.
+pub const SETTLE: Duration = Duration::from_millis(25);
+/// A file that has not grown for this long counts as complete, even if its writer keeps it open.
+const WRITER_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Activity {
+    changed: Notify,
+    /// When each file that is open for writing last grew.
+    writing: Mutex<HashMap<OsString, Instant>>,
+}
+
+pub struct FolderWatch {
+    activity: Arc<Activity>,
+    _watcher: Option<RecommendedWatcher>,
+}
+
+impl FolderWatch {
+    pub fn new(folder: &Path) -> Self {
+        let activity = Arc::<Activity>::default();
+        let handler = activity.clone();
+        let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
+            if let Ok(event) = event {
+                handler.note(&event);
+            }
+        })
+        .and_then(|mut watcher| watcher.watch(folder, RecursiveMode::NonRecursive).map(|()| watcher))
+        .inspect_err(|error| tracing::debug!(folder = %folder.display(), %error, "no file events; polling only"));
+        Self { activity, _watcher: watcher.ok() }
+    }
+
+    /// Returns when the folder may have changed.
+    pub async fn changed(&self) {
+        if timeout(RESCAN_INTERVAL, self.activity.changed.notified()).await.is_ok() {
+            sleep(SETTLE).await;
+        }
+        self.activity.writing.lock().retain(|_, grew| grew.elapsed() < WRITER_PATIENCE);
+    }
+
+    pub fn is_being_written(&self, file: &OsStr) -> bool {
+        self.activity.writing.lock().contains_key(file)
+    }
+}
+
+impl Activity {
+    fn note(&self, event: &Event) {
+        let names = event.paths.iter().filter_map(|path| path.file_name());
+        let is_written = match event.kind {
+            EventKind::Modify(ModifyKind::Data(_)) => true,
+            // A new file's first write or its close follows. A new link gets neither.
+            EventKind::Create(CreateKind::File) => event.paths.iter().all(|path| is_empty_file(path)),
+            _ => false,
+        };
+        match event.kind {
+            _ if is_written => return self.writing.lock().extend(names.map(|name| (name.to_owned(), Instant::now()))),
+            EventKind::Access(AccessKind::Close(AccessMode::Write))
+            | EventKind::Remove(_)
+            | EventKind::Modify(ModifyKind::Name(_)) => {
+                for name in names {
+                    self.writing.lock().remove(name);
+                }
+            }
+            // Reading a file, as the host itself does.
+            EventKind::Access(_) => return,
+            _ => {}
+        }
+        self.changed.notify_one();
+    }
+}
+
+fn is_empty_file(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == 0)
+}

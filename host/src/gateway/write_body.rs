@@ -1,0 +1,192 @@
+//! Checking what a write says before anything is sent.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Verb;
+use crate::api::json::merge_changes_nothing;
+use crate::api::{Resource, Route};
+use crate::clusters::Request;
+use crate::config::Size;
+use crate::fault::{Answer, Fault};
+
+/// The API server's own limit.
+const MAX_BODY: Size = Size::mebibytes(3);
+/// The letters that the API server adds to a `generateName`, and how much of the prefix it keeps.
+const NAME_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const MAX_PREFIX_BYTES: usize = 58;
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PatchType {
+    Merge,
+    Json,
+    Strategic,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Options {
+    pub subresource: String,
+    pub dry_run: bool,
+    pub uid: Option<String>,
+    force: Option<bool>,
+    r#type: Option<PatchType>,
+    resource_version: Option<String>,
+    propagation_policy: Option<String>,
+}
+
+pub struct Write {
+    pub verb: Verb,
+    pub name: String,
+    pub options: Options,
+    /// The name was made up here, so a clash is no error of the plugin's.
+    pub has_generated_name: bool,
+    /// Parsed and encoded again, so that the server reads exactly what was checked.
+    body: Value,
+}
+
+impl Write {
+    pub fn parse(verb: Verb, namespace: &str, name: String, body: &[u8], options: Options) -> Answer<Self> {
+        let has_deletion_option =
+            options.uid.is_some() || options.resource_version.is_some() || options.propagation_policy.is_some();
+        if (options.force.is_some() && verb != Verb::Apply)
+            || (options.r#type.is_some() && verb != Verb::Patch)
+            || (has_deletion_option && verb != Verb::Delete)
+        {
+            return Err(Fault::invalid(format!("one of the options does not apply to {}", verb.name())));
+        }
+        if body.len() > MAX_BODY.0 {
+            return Err(Fault::invalid(format!("the body is larger than the {MAX_BODY} that Kubernetes accepts")));
+        }
+        let body = match verb {
+            Verb::Delete => json!({
+                "preconditions": {"uid": options.uid, "resourceVersion": options.resource_version},
+                "propagationPolicy": options.propagation_policy,
+                // The server ignores the query of a delete that has a body.
+                "dryRun": options.dry_run.then_some(["All"]),
+            }),
+            _ => serde_json::from_slice(body)
+                .map_err(|error| Fault::invalid(format!("the body is not JSON: {error}")))?,
+        };
+        let mut write = Self { verb, name, options, body, has_generated_name: false };
+        if verb == Verb::Create {
+            write.name = write.meta("name").into();
+            write.has_generated_name = write.name.is_empty() && !write.meta("generateName").is_empty();
+            write.generate_name();
+        }
+        write.check_body(namespace)?;
+        Ok(write)
+    }
+
+    /// The host picks the name that the server would, so that a create with an unknown outcome can be looked up.
+    pub fn generate_name(&mut self) {
+        if self.has_generated_name {
+            let prefix = self.meta("generateName");
+            let letters = std::iter::repeat_with(|| char::from(NAME_LETTERS[fastrand::usize(..NAME_LETTERS.len())]));
+            self.name = prefix[..prefix.floor_char_boundary(MAX_PREFIX_BYTES)].chars().chain(letters.take(5)).collect();
+            self.body["metadata"]["name"] = self.name.as_str().into();
+        }
+    }
+
+    fn check_body(&self, namespace: &str) -> Answer<()> {
+        let is_json_patch = self.options.r#type == Some(PatchType::Json);
+        if !if is_json_patch { self.body.is_array() } else { self.body.is_object() } {
+            return Err(Fault::invalid("the body must be a JSON object or, for a JSON patch, an array"));
+        }
+        for (field, expected) in [("namespace", namespace), ("name", &self.name)] {
+            if !self.meta(field).is_empty() && self.meta(field) != expected {
+                return Err(Fault::invalid(format!("metadata.{field} in the body differs from the call's")));
+            }
+        }
+        // Writing managedFields, or all of the metadata, would let a plugin pose as another field manager.
+        let is_managed = |path: &str| matches!(path, "" | "/metadata") || path.starts_with("/metadata/managedFields");
+        let mut paths = self.operations().map(|operation| &operation["path"]);
+        if self.body["metadata"].get("managedFields").is_some()
+            || paths.any(|path| path.as_str().is_some_and(is_managed))
+        {
+            return Err(Fault::invalid("a write may not set metadata.managedFields: leave that to the server"));
+        }
+        Ok(())
+    }
+
+    /// The RBAC verbs that the write needs.
+    pub fn verbs(&self) -> &'static [&'static str] {
+        let may_create = self.options.subresource.is_empty();
+        match self.verb {
+            Verb::Create => &["create"],
+            Verb::Update if may_create && self.meta("uid").is_empty() => &["update", "create"],
+            Verb::Update => &["update"],
+            Verb::Patch => &["patch"],
+            Verb::Apply if may_create => &["patch", "create", "get"],
+            Verb::Apply => &["patch", "get"],
+            Verb::Delete => &["delete"],
+        }
+    }
+
+    pub fn request(&self, resource: &Resource, namespace: &str) -> Answer<Request> {
+        let route = match self.verb {
+            Verb::Create if self.options.subresource.is_empty() => Route::collection(resource, namespace)?,
+            _ => Route::object(resource, namespace, &self.name, &self.options.subresource)?,
+        };
+        let route = route.with("dryRun", if self.options.dry_run { "All" } else { "" });
+        let route = route.with("force", if self.options.force == Some(true) { "true" } else { "" });
+        let (method, content_type) = match (self.verb, self.options.r#type) {
+            (Verb::Create, _) => (Method::POST, "application/json"),
+            (Verb::Update, _) => (Method::PUT, "application/json"),
+            (Verb::Delete, _) => (Method::DELETE, "application/json"),
+            (Verb::Apply, _) => (Method::PATCH, "application/apply-patch+yaml"),
+            (Verb::Patch, None | Some(PatchType::Merge)) => (Method::PATCH, Request::MERGE_PATCH),
+            (Verb::Patch, Some(PatchType::Json)) => (Method::PATCH, "application/json-patch+json"),
+            (Verb::Patch, Some(PatchType::Strategic)) => (Method::PATCH, "application/strategic-merge-patch+json"),
+        };
+        Ok(Request { content_type, ..Request::new(method, route, self.body.to_string()) })
+    }
+
+    /// The version on which the write is conditional.
+    pub fn precondition(&self) -> Option<u64> {
+        let guard = self.operations().find(|operation| operation["path"] == "/metadata/resourceVersion");
+        let version = guard.and_then(|guard| guard["value"].as_str()).unwrap_or(self.meta("resourceVersion"));
+        version.parse().ok().filter(|&version| version > 0)
+    }
+
+    /// Whether `current` already holds everything that the write says.
+    pub fn is_contained_in(&self, current: &Value) -> bool {
+        match (self.verb, self.options.r#type) {
+            (Verb::Update, _) => *current == self.body,
+            (Verb::Apply, _) | (Verb::Patch, None | Some(PatchType::Merge)) => {
+                merge_changes_nothing(current, &self.body)
+            }
+            _ => false,
+        }
+    }
+
+    /// Equal for two writes that say the same about different versions of an object.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        match self.body.as_object().filter(|_| self.verb != Verb::Delete) {
+            Some(members) => {
+                let metadata = self.body["metadata"].as_object().into_iter().flatten();
+                let lasting = metadata.filter(|(name, _)| !matches!(name.as_str(), "resourceVersion" | "generation"));
+                members
+                    .iter()
+                    .filter(|(name, _)| *name != "metadata")
+                    .chain(lasting)
+                    .for_each(|member| member.hash(&mut hasher));
+            }
+            None => self.operations().filter(|operation| operation["op"] != "test").for_each(|op| op.hash(&mut hasher)),
+        }
+        hasher.finish()
+    }
+
+    fn meta(&self, field: &str) -> &str {
+        self.body["metadata"][field].as_str().unwrap_or_default()
+    }
+
+    fn operations(&self) -> impl Iterator<Item = &Value> {
+        self.body.as_array().into_iter().flatten()
+    }
+}

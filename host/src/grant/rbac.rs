@@ -1,0 +1,121 @@
+//! The RBAC that the host needs in order to honour a set of grants.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use super::{Grant, Placement, Rule};
+use crate::registry::GROUP;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Side {
+    Hub,
+    Member,
+}
+
+impl Side {
+    fn is_in(self, clusters: &Placement) -> bool {
+        if self == Self::Hub { clusters.hub } else { clusters.members.is_some() }
+    }
+}
+
+/// Group, resource and the names that it is limited to.
+type Object = (String, String, Vec<String>);
+
+/// The verbs on each object, by namespace. The empty namespace is the whole cluster.
+#[derive(Default)]
+pub struct Needs(BTreeMap<String, BTreeMap<Object, BTreeSet<String>>>);
+
+impl Needs {
+    /// What the host itself needs on the hub.
+    pub fn add_registry(&mut self, system_namespace: &str) {
+        self.add(system_namespace, &Rule::new(GROUP, &["memberclusters"], &["list"]));
+        self.add(system_namespace, &Rule::new(GROUP, &["memberclusters/status"], &["patch"]));
+        self.add(system_namespace, &Rule::new("", &["secrets"], &["list"]));
+    }
+
+    /// `user` is a tenant's identity. It does the tenant's writes, so the host only watches for it.
+    pub fn add_grant(&mut self, side: Side, grant: &Grant, user: Option<&str>, system_namespace: &str) {
+        if grant.registry && side == Side::Hub {
+            self.add(system_namespace, &Rule::new(GROUP, &["memberclusters"], &["create", "patch", "delete"]));
+            // A registration may name a Secret in any namespace.
+            self.add("", &Rule::new("", &["secrets"], &["list"]));
+        }
+        if grant.bounds.clusters.as_ref().is_some_and(|clusters| !side.is_in(clusters)) {
+            return;
+        }
+        for permission in grant.permissions.iter().filter(|permission| side.is_in(&permission.clusters)) {
+            let mut rule = permission.rule.clone();
+            if user.is_some() {
+                let reads = rule.verbs.iter().any(|verb| matches!(verb.as_str(), "get" | "list" | "*"));
+                rule.verbs = Vec::from_iter(reads.then(|| "get".into()));
+            }
+            grant.narrow(&permission.namespaces).iter().for_each(|namespace| self.add(namespace, &rule));
+        }
+        if let Some(user) = user {
+            let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+            let (resource, (namespace, name)) =
+                account.map_or(("users", ("", user)), |parts| ("serviceaccounts", parts));
+            self.add(
+                namespace,
+                &Rule { resource_names: vec![name.into()], ..Rule::new("", &[resource], &["impersonate"]) },
+            );
+        }
+    }
+
+    fn add(&mut self, namespace: &str, rule: &Rule) {
+        for (group, resource) in rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |r| (group, r)))
+        {
+            for verb in &rule.verbs {
+                // Reads are watches. RBAC cannot limit a plain create by name; the gateway does.
+                let (verbs, names): (&[&str], &[String]) = match verb.as_str() {
+                    "get" | "list" | "watch" if !resource.contains('/') => {
+                        (&["get", "list", "watch"], &rule.resource_names)
+                    }
+                    "create" if !resource.contains('/') => (&["create"], &[]),
+                    other => (&[other], &rule.resource_names),
+                };
+                let object = (group.clone(), resource.clone(), names.to_vec());
+                let held = self.0.entry(namespace.into()).or_default().entry(object).or_default();
+                held.extend(verbs.iter().map(|&verb| verb.to_owned()));
+            }
+        }
+    }
+
+    /// A service account, with a role and a binding of its name for the cluster and for each namespace.
+    pub fn into_objects(self, namespace: &str, account: &str) -> Vec<Value> {
+        let mut objects = vec![
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
+            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
+        ];
+        for (scope, verbs_by_object) in self.0 {
+            let mut resources_by_rule = BTreeMap::<_, Vec<String>>::new();
+            for ((group, resource, names), verbs) in verbs_by_object {
+                resources_by_rule.entry((group, verbs, names)).or_default().push(resource);
+            }
+            let rules: Vec<Rule> = resources_by_rule
+                .into_iter()
+                .map(|((group, verbs, resource_names), resources)| Rule {
+                    api_groups: vec![group],
+                    resources,
+                    verbs: verbs.into_iter().collect(),
+                    resource_names,
+                })
+                .collect();
+            let (kind, metadata) = match scope.as_str() {
+                "" => ("ClusterRole", json!({"name": account})),
+                scope => ("Role", json!({"name": account, "namespace": scope})),
+            };
+            let api_version = "rbac.authorization.k8s.io/v1";
+            objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
+            objects.push(json!({
+                "apiVersion": api_version,
+                "kind": format!("{kind}Binding"),
+                "metadata": metadata,
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": account},
+                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+            }));
+        }
+        objects
+    }
+}

@@ -1,0 +1,24 @@
+//! The Oarlock host. `docs/architecture.md` describes its parts.
+//!
+//! The command line is its only public interface; plugins use the SDK.
+
+mod api;
+mod cache;
+mod child;
+pub mod cli;
+mod clusters;
+mod config;
+mod fault;
+mod folder_watch;
+mod gateway;
+mod grant;
+mod helm;
+mod metrics;
+mod plugins;
+mod probes;
+mod registry;
+mod runner;
+mod sandbox;
+mod scheduler;
+mod state;
+mod tracking;

@@ -1,0 +1,76 @@
+//! From a file's bytes to a plugin that can run.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::{Manifest, Plugin, Roster, files};
+use crate::config::{Limits, LivePolicy};
+use crate::gateway::Session;
+use crate::metrics::Metrics;
+use crate::sandbox::{Program, Sandbox};
+use crate::state::{self, StateDir};
+
+pub struct Loader {
+    pub sandbox: Arc<Sandbox>,
+    pub policy: LivePolicy,
+    pub roster: Roster,
+    pub state: StateDir,
+    pub metrics: Arc<Metrics>,
+    /// Tenants load one at a time, beside the operator, which bounds the memory that compiling takes.
+    pub tenants_turn: Semaphore,
+}
+
+impl Loader {
+    pub async fn load(&self, tenant: &Arc<str>, bytes: &[u8], cache: &Path) -> anyhow::Result<Plugin> {
+        let _turn = if tenant.is_empty() { None } else { Some(self.tenants_turn.acquire().await?) };
+        let (digest, limits) = (state::digest(bytes), self.policy.current().limits(tenant));
+        let (program, manifest) = describe(&self.sandbox, bytes, &digest, cache, limits).await?;
+        let id = if tenant.is_empty() { manifest.name.clone() } else { format!("{tenant}/{}", manifest.name) };
+        Ok(Plugin {
+            id: id.into(),
+            tenant: tenant.clone(),
+            manifest,
+            digest,
+            program,
+            crashes: AtomicU32::new(0),
+            policy: self.policy.clone(),
+            terms: Mutex::new(None),
+        })
+    }
+}
+
+async fn describe(
+    sandbox: &Sandbox,
+    bytes: &[u8],
+    digest: &str,
+    cache: &Path,
+    limits: Limits,
+) -> anyhow::Result<(Program, Manifest)> {
+    let program = sandbox.load(bytes, digest, cache, &limits).await?;
+    let json = sandbox
+        .manifest(&program, Session::describing(limits))
+        .await
+        .map_err(|crash| anyhow::anyhow!("it failed while describing itself ({crash}): mend its manifest function"))?;
+    Ok((program, Manifest::parse(&json).context("its manifest must be corrected")?))
+}
+
+/// The manifests in a directory, for commands that need no running host. Any bad file is an error.
+pub async fn describe_directory(directory: &Path, limits: &Limits) -> anyhow::Result<Vec<Manifest>> {
+    let (sandbox, cache) = (Sandbox::new(0)?, tempfile::tempdir()?);
+    let names =
+        files::list(directory).with_context(|| format!("cannot read the plugin directory {}", directory.display()))?;
+    let mut manifests = Vec::new();
+    for path in names.keys().map(|name| directory.join(name)) {
+        let described = async {
+            let bytes = files::read(&path, None, limits.file_size)?;
+            describe(&sandbox, &bytes, &state::digest(&bytes), cache.path(), limits.clone()).await
+        };
+        manifests.push(described.await.with_context(|| format!("cannot load {}", path.display()))?.1);
+    }
+    Ok(manifests)
+}

@@ -1,0 +1,73 @@
+//! `/healthz`, `/readyz` and `/metrics`.
+
+use std::net::SocketAddr;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use axum::Router;
+use axum::extract::State;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use parking_lot::Mutex;
+use prometheus_client::registry::Registry;
+use tokio::net::TcpListener;
+
+/// The heartbeat comes every second. This long without one, the host is stuck and not only busy.
+const STUCK_AFTER: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Probes {
+    is_ready: AtomicBool,
+    heartbeat: Mutex<Option<Instant>>,
+    metrics: OnceLock<Registry>,
+}
+
+impl Probes {
+    pub async fn listen(self: Arc<Self>, address: SocketAddr) -> anyhow::Result<()> {
+        let listener = TcpListener::bind(address).await.with_context(|| {
+            format!("cannot listen on {address} (choose another port with --metrics-port, or 0 for none)")
+        })?;
+        let routes = Router::new()
+            .route("/healthz", get(health))
+            .route("/readyz", get(readiness))
+            .route("/metrics", get(metrics));
+        tokio::spawn(axum::serve(listener, routes.with_state(self)).into_future());
+        Ok(())
+    }
+
+    pub fn set_ready(&self, is_ready: bool) {
+        self.is_ready.store(is_ready, Relaxed);
+    }
+
+    pub fn beat(&self) {
+        *self.heartbeat.lock() = Some(Instant::now());
+    }
+
+    pub fn serve_metrics(&self, registry: Registry) {
+        let _ = self.metrics.set(registry);
+    }
+}
+
+fn verdict(is_good: bool, complaint: &'static str) -> (StatusCode, &'static str) {
+    if is_good { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, complaint) }
+}
+
+async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    verdict(probes.heartbeat.lock().is_none_or(|beat| beat.elapsed() < STUCK_AFTER), "stuck\n")
+}
+
+async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    verdict(probes.is_ready.load(Relaxed), "starting or stopping\n")
+}
+
+async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
+    let mut text = String::new();
+    // Writing to a string cannot fail.
+    let _ = prometheus_client::encoding::text::encode(&mut text, probes.metrics.get().unwrap_or(&Registry::default()));
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}

@@ -1,0 +1,59 @@
+//! Creating the host's namespace and CRD where they are missing.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::member_clusters;
+use crate::api::{Resource, Route};
+use crate::clusters::{Cluster, Request};
+use crate::fault::{Answer, Class, Fault};
+
+const CRD: &str = include_str!("crd.yaml");
+const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What `oarlock crds` prints.
+pub fn as_yaml(namespace: &str) -> String {
+    format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n---\n{CRD}")
+}
+
+pub async fn ensure(hub: &Cluster, namespace: &str) -> anyhow::Result<()> {
+    let remedy = |what: &str| {
+        format!(
+            "{what} is missing and cannot be created. Have an administrator run `oarlock crds --system-namespace {namespace} | kubectl apply -f -`"
+        )
+    };
+    let namespaces = Resource::known("v1", "namespaces");
+    // A host that may not look takes the namespace as given.
+    let found = hub.send(&Request::get(Route::object(&namespaces, "", namespace, "")?), None, Cluster::TIMEOUT).await;
+    if found.is_err_and(|fault| fault.class == Class::NotFound) {
+        create(hub, &namespaces, &json!({"metadata": {"name": namespace}}))
+            .await
+            .with_context(|| remedy(&format!("the namespace {namespace}")))?;
+    }
+
+    let is_missing =
+        async || hub.served(&member_clusters()).await.is_err_and(|fault| fault.reason == Fault::KIND_MISSING);
+    if is_missing().await {
+        let crds = Resource::known("apiextensions.k8s.io/v1", "customresourcedefinitions");
+        create(hub, &crds, &serde_saphyr::from_str(CRD)?).await.with_context(|| remedy("the MemberCluster CRD"))?;
+        let started = tokio::time::Instant::now();
+        while is_missing().await {
+            if started.elapsed() > ESTABLISH_TIMEOUT {
+                bail!("the hub does not serve MemberCluster: see `kubectl describe crd memberclusters.oarlock.dev`");
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    }
+    Ok(())
+}
+
+async fn create(hub: &Cluster, resource: &Resource, body: &Value) -> Answer<()> {
+    let request = Request::new(Method::POST, Route::collection(resource, "")?, body.to_string());
+    match hub.send(&request, Some(resource), Cluster::TIMEOUT).await {
+        Err(fault) if fault.class != Class::AlreadyExists => Err(fault),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,83 @@
+//! What belongs to one instance: its session, its memory limit and an empty WASI.
+
+use wasmtime::ResourceLimiter;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use crate::fault::Fault;
+use crate::gateway::{Call, Level, Session};
+
+/// Open streams and timers. Language runtimes need a handful.
+const MAX_WASI_HANDLES: usize = 1024;
+const MAX_WASI_RANDOM_BYTES: u64 = 65_536;
+
+pub struct Guest {
+    pub session: Session,
+    pub listings_made: u32,
+    memory_bytes: usize,
+    /// Made on first use, because most plugins import no WASI.
+    wasi: Option<Box<Wasi>>,
+}
+
+struct Wasi {
+    context: WasiCtx,
+    handles: ResourceTable,
+    output: MemoryOutputPipe,
+}
+
+impl Guest {
+    pub fn new(session: Session) -> Self {
+        Self { session, listings_made: 0, memory_bytes: 0, wasi: None }
+    }
+
+    /// Logs what the instance printed.
+    pub async fn finish(mut self) -> Session {
+        let printed = self.wasi.map(|wasi| wasi.output.contents()).unwrap_or_default();
+        for line in String::from_utf8_lossy(&printed).lines() {
+            if self
+                .session
+                .call(Call::Log { level: Level::Info, message: line.into(), fields: Vec::new() })
+                .await
+                .is_err()
+            {
+                break;
+            }
+        }
+        self.session
+    }
+}
+
+/// Clocks, randomness and output; no files, sockets, arguments or environment.
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        let wasi = self.wasi.get_or_insert_with(|| {
+            let (output, mut handles) = (MemoryOutputPipe::new(self.session.limits.log_bytes.0), ResourceTable::new());
+            handles.set_max_capacity(MAX_WASI_HANDLES);
+            let context = WasiCtx::builder()
+                .stdout(output.clone())
+                .stderr(output.clone())
+                .max_random_size(MAX_WASI_RANDOM_BYTES)
+                .allow_tcp(false)
+                .allow_udp(false)
+                .allow_ip_name_lookup(false)
+                .build();
+            Box::new(Wasi { context, handles, output })
+        });
+        WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.handles }
+    }
+}
+
+impl ResourceLimiter for Guest {
+    /// Traps instead of refusing, so that the report names the limit and not the guest's reaction.
+    fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> wasmtime::Result<bool> {
+        let limit = self.session.limits.memory;
+        self.memory_bytes = self.memory_bytes.saturating_add(desired - current);
+        if self.memory_bytes > limit.0 { Err(Fault::exhausted("memory", limit).into()) } else { Ok(true) }
+    }
+
+    /// The pool bounds each table.
+    fn table_growing(&mut self, _current: usize, _desired: usize, _maximum: Option<usize>) -> wasmtime::Result<bool> {
+        Ok(true)
+    }
+}

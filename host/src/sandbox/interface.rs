@@ -1,0 +1,60 @@
+//! Whether a file is a plugin for this host's version of the interface.
+
+use anyhow::{Context, bail, ensure};
+use semver::Version;
+use wasmtime::Engine;
+use wasmtime::component::Component;
+
+/// The version in `wit/plugin.wit`.
+const VERSION: Version = Version::new(1, 0, 0);
+const PACKAGE: &str = "oarlock:plugin/";
+const MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
+
+pub fn check_header(bytes: &[u8]) -> anyhow::Result<()> {
+    ensure!(!bytes.is_empty(), "it is empty: copy the plugin again");
+    ensure!(bytes.starts_with(b"\0asm"), "it is not WebAssembly: replace it with a built plugin");
+    ensure!(
+        !bytes.starts_with(MODULE_HEADER),
+        "it is a core module, not a component: wrap it with `oarlock componentize`"
+    );
+    Ok(())
+}
+
+pub fn check(engine: &Engine, component: &Component) -> anyhow::Result<()> {
+    let shape = component.component_type();
+    let (imports, exports) = (shape.imports(engine).map(|(name, _)| name), shape.exports(engine).map(|(name, _)| name));
+    let exports: Vec<&str> = exports.collect();
+    for name in imports.chain(exports.iter().copied()).filter(|name| name.starts_with(PACKAGE)) {
+        let version = name.split_once('@').and_then(|(_, version)| Version::parse(version).ok());
+        let version = version.context("it names no version of the plugin interface: build it with the Oarlock SDK")?;
+        if version.major != VERSION.major || version.minor > VERSION.minor {
+            bail!(
+                "it was built for version {version} of the plugin interface, and this host has {VERSION}: \
+                 rebuild it with this host's SDK, or upgrade the host"
+            );
+        }
+    }
+    ensure!(
+        exports.iter().any(|name| name.starts_with("oarlock:plugin/reconciler@")),
+        "it is a component of another world, with no {PACKAGE}reconciler export: build it with the Oarlock SDK"
+    );
+    Ok(())
+}
+
+/// Wraps a core module that was built with an SDK into a component. A component is returned as it is.
+pub fn componentize(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
+    if !bytes.starts_with(MODULE_HEADER) {
+        return check_header(&bytes).map(|()| bytes);
+    }
+    wit_component::ComponentEncoder::default().module(&bytes)?.validate(true).encode()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_version_is_that_of_the_wit() {
+        assert!(
+            include_str!("../../../wit/plugin.wit").contains(&format!("\npackage oarlock:plugin@{};", super::VERSION))
+        );
+    }
+}

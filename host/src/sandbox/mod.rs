@@ -1,0 +1,180 @@
+//! Wasmtime, its limits and the WIT types. Each call gets a fresh instance.
+
+pub mod compile;
+mod guest;
+mod imports;
+mod interface;
+mod meter;
+
+use std::path::Path;
+
+use anyhow::Context;
+use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::{Config, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline};
+
+pub use interface::componentize;
+
+use crate::config::Limits;
+use crate::fault::{Fault, shorten};
+use crate::gateway::{Collection, Session};
+use bindings::exports::oarlock::plugin::reconciler;
+use guest::Guest;
+use meter::Ticker;
+
+mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../wit",
+        world: "plugin",
+        imports: { default: async | trappable },
+        exports: { default: async },
+    });
+}
+
+/// Instances beside the workers', for plugins that are describing themselves.
+const SPARE_INSTANCES: usize = 4;
+const MEMORIES_PER_PLUGIN: u32 = 2;
+const TABLES_PER_PLUGIN: u32 = 8;
+const MODULES_PER_PLUGIN: u32 = 128;
+const MAX_TABLE_ELEMENTS: usize = 200_000;
+/// The most that a plugin can pass in one call or return. It exceeds the largest object body.
+const MAX_TRANSFER_BYTES: usize = 8 << 20;
+const MAX_MESSAGE_BYTES: usize = 4096;
+
+/// The settings that compiled code depends on.
+fn engine_config() -> Config {
+    let mut config = Config::new();
+    config.epoch_interruption(true);
+    config
+}
+
+pub struct Sandbox {
+    engine: Engine,
+    linker: Linker<Guest>,
+    ticker: Ticker,
+}
+
+/// A compiled and linked plugin.
+pub struct Program(bindings::PluginPre<Guest>);
+
+pub struct Request {
+    pub at: Collection,
+    pub name: String,
+    pub object: Option<Vec<u8>>,
+    pub context: Vec<u8>,
+}
+
+pub enum Verdict {
+    Done,
+    Again(std::time::Duration),
+    Retry(String),
+    Terminal(String),
+}
+
+/// Why an instance was stopped.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Crash(pub String);
+
+impl Sandbox {
+    pub fn new(workers: usize) -> anyhow::Result<Self> {
+        let instances = u32::try_from(workers + SPARE_INSTANCES)?;
+        let mut pool = PoolingAllocationConfig::new();
+        pool.total_component_instances(instances)
+            .total_stacks(instances)
+            .max_core_instances_per_component(MODULES_PER_PLUGIN)
+            .total_core_instances(instances * MODULES_PER_PLUGIN)
+            .max_memories_per_component(MEMORIES_PER_PLUGIN)
+            .total_memories(instances * MEMORIES_PER_PLUGIN)
+            .max_tables_per_component(TABLES_PER_PLUGIN)
+            .max_tables_per_module(TABLES_PER_PLUGIN)
+            .total_tables(instances * TABLES_PER_PLUGIN)
+            .table_elements(MAX_TABLE_ELEMENTS);
+        let engine = Engine::new(engine_config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
+            .map_err(anyhow::Error::from)
+            .context("cannot reserve address space for the sandbox: lift `ulimit -v`, or lower workers.total")?;
+        let mut linker = Linker::new(&engine);
+        bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        Ok(Self { ticker: Ticker::start(&engine)?, engine, linker })
+    }
+
+    /// Maps the compiled code from `cache`, after compiling it if it is not there.
+    pub async fn load(&self, bytes: &[u8], digest: &str, cache: &Path, limits: &Limits) -> anyhow::Result<Program> {
+        interface::check_header(bytes)?;
+        let path = cache.join(compile::file_name(&self.engine, digest));
+        // SAFETY: only this host's compiler writes to the cache, which is private, and it never changes a file in place.
+        let map = || unsafe { Component::deserialize_file(&self.engine, &path) }.map_err(anyhow::Error::from);
+        let component = match map() {
+            Ok(component) => component,
+            Err(_) => {
+                compile::in_child(bytes, &path, limits).await?;
+                map().context("it needs more than the sandbox offers")?
+            }
+        };
+        interface::check(&self.engine, &component)?;
+        let linked =
+            self.linker.instantiate_pre(&component).and_then(bindings::PluginPre::new).map_err(anyhow::Error::from);
+        Ok(Program(linked.context("it does not fit the plugin interface (build it with the Oarlock SDK)")?))
+    }
+
+    pub async fn manifest(&self, program: &Program, session: Session) -> Result<Vec<u8>, Crash> {
+        let mut store = self.store(session);
+        let limits = store.data().session.limits.clone();
+        let calling = async {
+            let plugin = program.0.instantiate_async(&mut store).await?;
+            plugin.oarlock_plugin_reconciler().call_manifest(&mut store).await
+        };
+        let result = self.ticker.within(&limits, calling).await;
+        result.map_err(|error| crash(&error, &store.data().session))
+    }
+
+    pub async fn reconcile(
+        &self,
+        program: &Program,
+        session: Session,
+        request: Request,
+    ) -> (Result<Verdict, Crash>, Session) {
+        let Request { at: Collection { cluster, api_version, resource, namespace }, name, object, context } = request;
+        let collection = reconciler::Collection { cluster, api_version, resource, namespace };
+        let request = reconciler::Request { collection, name, object, context };
+        let mut store = self.store(session);
+        let limits = store.data().session.limits.clone();
+        let calling = async {
+            let plugin = program.0.instantiate_async(&mut store).await?;
+            plugin.oarlock_plugin_reconciler().call_reconcile(&mut store, &request).await
+        };
+        let result = self.ticker.within(&limits, calling).await;
+        let session = store.into_data().finish().await;
+        let verdict = result.map_err(|error| crash(&error, &session)).map(|outcome| match outcome {
+            reconciler::Outcome::Done => Verdict::Done,
+            reconciler::Outcome::Again(milliseconds) => Verdict::Again(std::time::Duration::from_millis(milliseconds)),
+            reconciler::Outcome::Retry(message) => Verdict::Retry(shorten(message, MAX_MESSAGE_BYTES)),
+            reconciler::Outcome::Terminal(message) => Verdict::Terminal(shorten(message, MAX_MESSAGE_BYTES)),
+        });
+        (verdict, session)
+    }
+
+    fn store(&self, session: Session) -> Store<Guest> {
+        let mut store = Store::new(&self.engine, Guest::new(session));
+        store.limiter(|guest| guest);
+        store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
+        // Yielding at each tick lets other tasks run, and lets the meter look at the clock.
+        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store.set_epoch_deadline(1);
+        store
+    }
+}
+
+fn crash(error: &wasmtime::Error, session: &Session) -> Crash {
+    let cause = error.root_cause().to_string();
+    let text = match (error.downcast_ref::<Fault>(), error.downcast_ref::<Trap>(), &session.panic) {
+        (Some(fault), _, _) => fault.message.clone(),
+        (_, _, Some(panic)) => panic.clone(),
+        (_, Some(Trap::StackOverflow), _) => "its call stack overflowed".into(),
+        _ if cause.contains("hostcalls") => {
+            format!("it passed or returned more than {} MiB at once", MAX_TRANSFER_BYTES >> 20)
+        }
+        _ => cause,
+    };
+    Crash(shorten(text, MAX_MESSAGE_BYTES))
+}

@@ -1,0 +1,261 @@
+//! A queue in which a key waits at most once and never runs twice at a time.
+
+use std::collections::{BTreeMap, HashMap};
+use std::hash::Hash;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::fair::{Group, Lane, Turns};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+/// Longer delays are cut to this, so that adding one to the clock cannot overflow.
+const MAX_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
+/// One turn in this many goes to the backlog, so that constant edits cannot starve it.
+const BACKLOG_EVERY: u64 = 4;
+
+pub trait Work: Clone + Eq + Hash {
+    fn lane(&self) -> &Lane;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A start, a reload or a retry.
+    Backlog,
+    /// Something changed.
+    Edit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Settled,
+    Again(Duration),
+    Failed,
+    /// The key waits for something that will wake it. Its failures neither grow nor are forgiven.
+    Waiting,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Next {
+    pub outcome: Outcome,
+    /// The key does not run for this long, even if it is woken.
+    pub hold: Duration,
+}
+
+impl From<Outcome> for Next {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, hold: Duration::ZERO }
+    }
+}
+
+#[derive(Default)]
+struct Entry {
+    /// Set from a wake-up until the run that answers it starts.
+    wanted: Option<Urgency>,
+    /// Names the key's place in line. Places with another ticket are stale, and are skipped.
+    ticket: Option<u64>,
+    /// When the key runs if nothing wakes it.
+    due: Option<Instant>,
+    /// Fires when the hold ends or, without one, when the key is due.
+    timer: Option<(Instant, u64)>,
+    running: bool,
+    held: bool,
+    forgotten: bool,
+    failures: u32,
+}
+
+struct State<K> {
+    /// Keys at rest have no entry.
+    entries: HashMap<K, Entry>,
+    edits: Turns<(K, u64)>,
+    backlog: Turns<(K, u64)>,
+    timers: BTreeMap<(Instant, u64), K>,
+    running: HashMap<Group, usize>,
+    tickets: u64,
+    turns: u64,
+}
+
+type Capacity = Box<dyn Fn(&Group) -> usize + Send + Sync>;
+
+pub struct Queue<K> {
+    state: Mutex<State<K>>,
+    changed: Notify,
+    capacity: Capacity,
+}
+
+impl<K: Work> Queue<K> {
+    /// `capacity` says how many keys of a group may run at once.
+    pub fn new(capacity: impl Fn(&Group) -> usize + Send + Sync + 'static) -> Self {
+        let state = State {
+            entries: HashMap::new(),
+            edits: Turns::default(),
+            backlog: Turns::default(),
+            timers: BTreeMap::new(),
+            running: HashMap::new(),
+            tickets: 0,
+            turns: 0,
+        };
+        Self { state: Mutex::new(state), changed: Notify::new(), capacity: Box::new(capacity) }
+    }
+
+    /// Has the key run soon, ending any backoff. A running key runs once more.
+    pub fn wake(&self, key: &K, urgency: Urgency) {
+        let mut state = self.state.lock();
+        let entry = state.entries.entry(key.clone()).or_default();
+        entry.forgotten = false;
+        if entry.wanted < Some(urgency) {
+            entry.wanted = Some(urgency);
+            if !entry.running && !entry.held {
+                state.line_up(key, urgency);
+                self.changed.notify_one();
+            }
+        }
+    }
+
+    /// Waits for a key to run. The caller must [`finish`](Self::finish) it. For one consumer only.
+    pub async fn next(&self) -> K {
+        loop {
+            let next_timer = {
+                let mut state = self.state.lock();
+                state.fire_timers();
+                if let Some(key) = state.start_one(&self.capacity) {
+                    return key;
+                }
+                state.timers.first_key_value().map(|(&(due, _), _)| due)
+            };
+            match next_timer {
+                Some(due) => drop(tokio::time::timeout_at(due, self.changed.notified()).await),
+                None => self.changed.notified().await,
+            }
+        }
+    }
+
+    pub fn finish(&self, key: &K, next: impl Into<Next>) {
+        self.state.lock().finish(key, next.into());
+        self.changed.notify_one();
+    }
+
+    /// Drops keys. One that is running keeps its place until it ends, so that it cannot run twice.
+    pub fn forget(&self, unwanted: impl Fn(&K) -> bool) {
+        let mut state = self.state.lock();
+        state.timers.retain(|_, key| !unwanted(key));
+        state.entries.retain(|key, entry| {
+            if unwanted(key) {
+                *entry = Entry { running: entry.running, forgotten: true, ..Entry::default() };
+            }
+            entry.running || !entry.forgotten
+        });
+    }
+
+    /// Looks for work again, after a capacity has grown.
+    pub fn recheck(&self) {
+        self.changed.notify_one();
+    }
+
+    /// Calls `visit` with each key that is not at rest, whether it waits to run, and whether it is failing.
+    pub fn survey(&self, mut visit: impl FnMut(&K, bool, bool)) {
+        for (key, entry) in &self.state.lock().entries {
+            visit(key, entry.wanted.is_some() || entry.running, entry.failures > 0);
+        }
+    }
+}
+
+impl<K: Work> State<K> {
+    fn line_up(&mut self, key: &K, urgency: Urgency) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        if let Some(timer) = entry.timer.take() {
+            self.timers.remove(&timer);
+        }
+        self.tickets += 1;
+        (entry.wanted, entry.ticket, entry.due) = (Some(urgency), Some(self.tickets), None);
+        let line = if urgency == Urgency::Edit { &mut self.edits } else { &mut self.backlog };
+        line.push(&key.lane().groups(), (key.clone(), self.tickets));
+    }
+
+    fn fire_timers(&mut self) {
+        let now = Instant::now();
+        while let Some(timer) = self.timers.first_entry().filter(|timer| timer.key().0 <= now) {
+            let key = timer.remove();
+            let Some(entry) = self.entries.get_mut(&key) else { continue };
+            (entry.timer, entry.held) = (None, false);
+            self.place(&key, Duration::ZERO);
+        }
+    }
+
+    fn start_one(&mut self, capacity: &Capacity) -> Option<K> {
+        loop {
+            let has_room = |group: &Group| self.running.get(group).copied().unwrap_or(0) < capacity(group);
+            let mut lines = [&mut self.edits, &mut self.backlog];
+            if self.turns % BACKLOG_EVERY == BACKLOG_EVERY - 1 {
+                lines.reverse();
+            }
+            let (key, ticket) = lines.into_iter().find_map(|line| line.pop(&has_room))?;
+            let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.ticket == Some(ticket)) else { continue };
+            (entry.wanted, entry.ticket, entry.running) = (None, None, true);
+            self.turns += 1;
+            for group in key.lane().groups() {
+                *self.running.entry(group).or_default() += 1;
+            }
+            return Some(key);
+        }
+    }
+
+    fn finish(&mut self, key: &K, Next { outcome, hold }: Next) {
+        for group in key.lane().groups() {
+            if let Some(count) = self.running.remove(&group).filter(|&count| count > 1) {
+                self.running.insert(group, count - 1);
+            }
+        }
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        entry.running = false;
+        entry.failures = match outcome {
+            Outcome::Failed => entry.failures.saturating_add(1),
+            Outcome::Waiting => entry.failures,
+            Outcome::Settled | Outcome::Again(_) => 0,
+        };
+        entry.due = match outcome {
+            Outcome::Again(delay) => Some(Instant::now() + delay.min(MAX_DELAY)),
+            Outcome::Failed => Some(Instant::now() + backoff(entry.failures)),
+            Outcome::Settled | Outcome::Waiting => None,
+        };
+        if entry.forgotten {
+            self.entries.remove(key);
+        } else {
+            self.place(key, hold);
+        }
+    }
+
+    /// Puts a key that is not running where it belongs: on a timer, in line or at rest.
+    fn place(&mut self, key: &K, hold: Duration) {
+        let Some(entry) = self.entries.get_mut(key) else { return };
+        let now = Instant::now();
+        entry.held = !hold.is_zero();
+        let alarm = match (entry.wanted, entry.due) {
+            _ if entry.held => now + hold,
+            (Some(urgency), _) => return self.line_up(key, urgency),
+            (None, Some(due)) if due <= now => return self.line_up(key, Urgency::Backlog),
+            (None, Some(due)) => due,
+            (None, None) => {
+                if entry.failures == 0 {
+                    self.entries.remove(key);
+                }
+                return;
+            }
+        };
+        self.tickets += 1;
+        entry.timer = Some((alarm, self.tickets));
+        self.timers.insert((alarm, self.tickets), key.clone());
+    }
+}
+
+/// Doubles with each failure, less up to a fifth so that keys which failed together spread out.
+fn backoff(failures: u32) -> Duration {
+    let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(MAX_BACKOFF);
+    full.mul_f64(1.0 - fastrand::f64() / 5.0)
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,223 @@
+//! Turns changes into wake-ups: it joins the cache and the clusters to the scheduler.
+//!
+//! Locks are taken in this order: a store or the member list, then `state`, then the queue.
+
+mod key;
+mod loops;
+mod notes;
+mod topic;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub(crate) use key::log_key;
+pub use key::{Key, Origin, Source};
+pub use loops::{Chain, Loops};
+pub use notes::{Applied, Applies, Notes, Version};
+pub use topic::{Filter, Query, Topic};
+
+use crate::cache::{self, Cache, Change, Ledger, Status, Store, StoreId};
+use crate::clusters::{self, HUB, Member};
+use crate::scheduler::{Group, Queue, Reads, Urgency};
+
+type ByOrigin = HashMap<Arc<Origin>, Vec<Arc<Source>>>;
+
+#[derive(Default)]
+struct State {
+    reads: Reads<Key, Topic, Filter>,
+    notes: HashMap<Key, Notes>,
+    sources_by_store: HashMap<StoreId, Vec<Arc<Source>>>,
+    sources_by_origin: ByOrigin,
+}
+
+fn source_of<'a>(sources: &'a ByOrigin, key: &Key) -> Option<&'a Arc<Source>> {
+    sources.get(&key.origin)?.iter().find(|source| source.watch.scope.covers(&key.name))
+}
+
+pub struct Tracker {
+    pub queue: Queue<Key>,
+    pub loops: Mutex<Loops>,
+    /// Signals that members came, went or changed their labels.
+    pub fleet_changed: Notify,
+    state: Mutex<State>,
+}
+
+impl Tracker {
+    pub fn new(capacity: impl Fn(&Group) -> usize + Send + Sync + 'static) -> Self {
+        Self {
+            queue: Queue::new(capacity),
+            loops: Mutex::default(),
+            fleet_changed: Notify::new(),
+            state: Mutex::default(),
+        }
+    }
+
+    /// Notes that the key depends on a topic, until it next starts.
+    pub fn depend(&self, key: &Key, topic: Topic, filter: Filter) {
+        self.state.lock().reads.note(key, topic, filter);
+    }
+
+    pub fn wake(&self, key: &Key) {
+        self.deliver(&mut self.state.lock(), key, None, Urgency::Edit);
+    }
+
+    pub fn announce(&self, topic: &Topic) {
+        self.announce_to(std::slice::from_ref(topic), |_| true);
+    }
+
+    pub fn with_notes<T>(&self, key: &Key, work: impl FnOnce(&mut Notes) -> T) -> T {
+        work(self.state.lock().notes.entry(key.clone()).or_default())
+    }
+
+    /// Ends the key's write: records its effect, and passes on the events that waited for its reply.
+    pub fn end_write(&self, key: &Key, quiet: Option<Version>, record: impl FnOnce(&mut Ledger)) {
+        let must_run = self.with_notes(key, |notes| {
+            record(&mut notes.ledger);
+            notes.end_write(quiet)
+        });
+        if must_run {
+            self.queue.wake(key, Urgency::Edit);
+        }
+    }
+
+    /// Starts a reconcile afresh. None if the key's plugin, cluster or grant has gone.
+    pub fn begin(&self, key: &Key) -> Option<Arc<Source>> {
+        let mut state = self.state.lock();
+        state.reads.clear(key);
+        source_of(&state.sources_by_origin, key).cloned()
+    }
+
+    /// Ends a reconcile. With `is_over`, nothing that it read wakes the key again.
+    pub fn end(&self, key: &Key, is_over: bool) {
+        // It may have been stopped in the middle of a write.
+        self.end_write(key, None, |_| {});
+        let mut state = self.state.lock();
+        if is_over || source_of(&state.sources_by_origin, key).is_none() {
+            state.reads.clear(key);
+            // Its unconfirmed writes stay, for a new object of the same name.
+            if let Some(notes) = state.notes.get_mut(key) {
+                notes.causes.clear();
+                (notes.applies, notes.failure, notes.immediate_runs, notes.is_slowed) = Default::default();
+            }
+        }
+    }
+
+    /// Replaces the sources. Each object of a `fresh` one is queued, and keys without a source are dropped.
+    pub fn set_sources(&self, sources: &[Arc<Source>], fresh: &[Arc<Source>]) {
+        let mut guard = self.state.lock();
+        let State { reads, notes, sources_by_store, sources_by_origin } = &mut *guard;
+        let old = std::mem::take(sources_by_origin);
+        sources_by_store.clear();
+        for source in sources {
+            sources_by_store.entry(source.watch.id).or_default().push(source.clone());
+            sources_by_origin.entry(source.origin.clone()).or_default().push(source.clone());
+        }
+        let stays = |old: &Arc<Source>| {
+            sources_by_origin.get(&old.origin).into_iter().flatten().any(|new| Arc::ptr_eq(new, old))
+        };
+        if !old.values().flatten().all(stays) {
+            // A name that now means another server starts over: that server never had the old keys.
+            let is_orphan = |key: &Key| {
+                let [was, is] =
+                    [&old, &*sources_by_origin].map(|all| source_of(all, key).map(|source| source.watch.cluster.id));
+                is.is_none() || was.is_some_and(|was| is != Some(was))
+            };
+            self.queue.forget(is_orphan);
+            reads.clear_where(is_orphan);
+            notes.retain(|key, _| !is_orphan(key));
+        }
+        drop(guard);
+        for source in fresh {
+            for object in source.watch.read().objects().filter(|object| source.keep.matches(object)) {
+                self.queue.wake(&source.key(&object.name), Urgency::Backlog);
+            }
+        }
+    }
+
+    /// Drops the writes that the watches have confirmed, and other notes that are no longer needed.
+    pub fn tidy(&self, cache: &Cache) {
+        let ledgers: Vec<_> = {
+            let state = self.state.lock();
+            let pending = state.notes.iter().filter(|(_, notes)| !notes.ledger.is_empty());
+            pending.map(|(key, notes)| (key.clone(), notes.ledger.clone())).collect()
+        };
+        for (key, ledger) in ledgers {
+            let confirmed = ledger.into_confirmed(cache);
+            self.with_notes(&key, |notes| notes.ledger.forget(&confirmed));
+        }
+        self.loops.lock().forget_old();
+        let notes = &mut self.state.lock().notes;
+        notes.retain(|_, notes| notes.tidy());
+        notes.shrink_to(notes.len() * 2);
+    }
+
+    fn announce_to(&self, topics: &[Topic], matters: impl Fn(&Filter) -> bool) {
+        let (mut state, mut keys) = (self.state.lock(), HashSet::new());
+        topics.iter().for_each(|topic| state.reads.affected(topic, &matters, &mut keys));
+        keys.iter().for_each(|key| self.deliver(&mut state, key, None, Urgency::Backlog));
+    }
+
+    fn deliver(&self, state: &mut State, key: &Key, cause: Option<Version>, urgency: Urgency) {
+        if state.notes.entry(key.clone()).or_default().hear(cause) {
+            self.queue.wake(key, urgency);
+        }
+    }
+}
+
+impl cache::Observer for Tracker {
+    fn object_changed(&self, store: &Store, change: &Change) {
+        let (mut state, mut keys, mut leaving) = (self.state.lock(), HashSet::new(), Vec::new());
+        for slot in change.slots {
+            state.reads.affected(
+                &Topic::Objects(store.id, slot.clone()),
+                |filter| filter.passes_change(change),
+                &mut keys,
+            );
+        }
+        for source in state.sources_by_store.get(&store.id).into_iter().flatten() {
+            let key = || source.key(change.name);
+            match [change.old, change.new].map(|object| object.filter(|object| source.keep.matches(object))) {
+                [None, Some(_)] if change.is_initial => self.queue.wake(&key(), Urgency::Backlog),
+                [old, Some(new)] if old.is_none_or(|old| source.sees_change(old, new)) => keys.extend([key()]),
+                // Leaving a source is a deletion to its key, even by the key's own write.
+                [Some(_), None] => leaving.push(key()),
+                _ => {}
+            }
+        }
+        keys.extend(leaving.iter().cloned());
+        for key in &keys {
+            let number = change.new.filter(|_| !leaving.contains(key)).map_or(0, |object| object.version);
+            let version = Version { cluster: store.cluster.id, name: change.name.clone(), number };
+            self.deliver(&mut state, key, Some(version), Urgency::Edit);
+        }
+    }
+
+    fn status_changed(&self, store: &Store) {
+        if !matches!(store.status(), Status::Syncing(_)) {
+            self.announce(&Topic::Status(store.id));
+        }
+    }
+}
+
+impl clusters::Observer for Tracker {
+    fn member_changed(&self, old: Option<&Member>, new: Option<&Member>) {
+        let Some(name) = old.or(new).map(|member| &member.name) else { return };
+        let mut topics = vec![Topic::Members, Topic::Cluster(name.clone())];
+        if old.map(|old| (&old.labels, &old.cluster)) != new.map(|new| (&new.labels, &new.cluster)) {
+            topics.push(Topic::Identity(name.clone()));
+            self.fleet_changed.notify_one();
+        }
+        self.announce_to(&topics, |filter| filter.passes_member([old, new]));
+    }
+
+    fn hub_health_changed(&self) {
+        self.announce(&Topic::Cluster(HUB.into()));
+    }
+
+    fn registry_changed(&self) {
+        self.announce(&Topic::Registry);
+    }
+}

@@ -1,0 +1,101 @@
+//! What the host remembers about a key between reconciles.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::api::ObjectName;
+use crate::cache::Ledger;
+use crate::clusters::ClusterId;
+
+/// Enough to tell a loop from outside changes. Any further cause counts as an outside one.
+const MAX_CAUSES: usize = 8;
+/// Longer than a working watch lags.
+const QUIET_LIFETIME: Duration = Duration::from_secs(300);
+
+/// One version of one object.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Version {
+    pub cluster: ClusterId,
+    pub name: ObjectName,
+    /// Zero for a deletion, and wherever else the version is not known.
+    pub number: u64,
+}
+
+/// What a server-side apply sent, and what came of it.
+#[derive(Clone, PartialEq)]
+pub struct Applied {
+    pub body_hash: u64,
+    pub uid: String,
+    pub version: u64,
+}
+
+/// Keyed by cluster, kind with subresource, and name.
+pub type Applies = HashMap<(ClusterId, String, ObjectName), Applied>;
+
+#[derive(Default)]
+pub struct Notes {
+    pub ledger: Ledger,
+    pub applies: Applies,
+    /// The changes that woke the key since it last started. None stands for any other wake-up.
+    pub causes: Vec<Option<Version>>,
+    /// The failure last logged, so that a lasting one is logged once.
+    pub failure: Option<u64>,
+    /// Reconciles in a row that asked to run again at once.
+    pub immediate_runs: u32,
+    pub is_slowed: bool,
+    quiet: HashMap<Version, Instant>,
+    /// A write's event can overtake its reply, so events for that object wait here for the reply.
+    in_flight: Option<(ClusterId, ObjectName, Vec<Version>)>,
+}
+
+impl Notes {
+    /// Returns whether the key must run.
+    pub fn hear(&mut self, cause: Option<Version>) -> bool {
+        if let Some(version) = &cause {
+            if let Some((cluster, name, early)) = &mut self.in_flight
+                && (*cluster, &*name) == (version.cluster, &version.name)
+            {
+                early.push(version.clone());
+                return false;
+            }
+            if self.quiet.contains_key(version) {
+                return false;
+            }
+        }
+        if self.causes.len() < MAX_CAUSES {
+            self.causes.push(cause);
+        } else {
+            self.causes[0] = None;
+        }
+        true
+    }
+
+    pub fn begin_write(&mut self, cluster: ClusterId, name: &ObjectName) {
+        self.in_flight = Some((cluster, name.clone(), Vec::new()));
+    }
+
+    /// `quiet` is the version that the write made, if that must not wake the key.
+    /// Returns whether an event that came meanwhile must.
+    pub fn end_write(&mut self, quiet: Option<Version>) -> bool {
+        self.quiet.extend(quiet.filter(|version| version.number > 0).map(|version| (version, Instant::now())));
+        let early = self.in_flight.take().map(|(_, _, early)| early).unwrap_or_default();
+        early.into_iter().filter(|version| self.hear(Some(version.clone()))).count() > 0
+    }
+
+    /// Drops what has served its purpose, and returns whether anything is left.
+    pub fn tidy(&mut self) -> bool {
+        if self.ledger.is_empty() {
+            self.quiet = HashMap::new();
+        }
+        self.quiet.retain(|_, written| written.elapsed() < QUIET_LIFETIME);
+        !self.ledger.is_empty()
+            || !self.applies.is_empty()
+            || !self.causes.is_empty()
+            || self.failure.is_some()
+            || self.immediate_runs > 0
+            || self.is_slowed
+            || self.in_flight.is_some()
+    }
+}
