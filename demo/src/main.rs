@@ -1,0 +1,164 @@
+//! `make demo`: the three plugins and a hot reload, on a hub and two members.
+
+mod stage;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use oarlock_localfleet::Server;
+use serde_json::{Value, json};
+use stage::Stage;
+
+const REMOTE_CLUSTERS: &str = "/apis/chaos-mesh.org/v1alpha1/remoteclusters";
+const EXPERIMENTS: &str = "/apis/chaos-mesh.org/v1alpha1/namespaces/default/podchaos";
+const CONTROLLER: &str = "/apis/apps/v1/namespaces/chaos-mesh/deployments/chaos-controller-manager";
+const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
+const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+fn main() -> ExitCode {
+    match run(std::env::args().any(|argument| argument == "--keep")) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("\nThe demo stopped, and has cleaned up: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(keeps_fleet: bool) -> Result<()> {
+    oarlock_localfleet::stop_waiting_on_signals()?;
+    println!("\nStarting etcd, three real API servers (hub, east, west) and oarlock, all on loopback.");
+    println!("No pods run, and the CRDs and the chart are small stand-ins. Lines marked (played) are the demo");
+    println!("doing what Chaos Mesh's injector, Fleet's agent or a kubelet would.");
+    let stage = Stage::set_up()?;
+    let steps = [install_releases, run_experiment, roll_up_status, reload_plugin, remove_release];
+    steps.iter().try_for_each(|step| step(&stage)).inspect_err(|_| stage.show_warnings())?;
+    println!("\nEvery step was checked.");
+    if keeps_fleet {
+        stage.keep_up();
+    }
+    Ok(())
+}
+
+fn checked(what: impl std::fmt::Display) {
+    println!("   ok  {what}");
+}
+
+fn played(what: &str) {
+    println!("       (played) {what}");
+}
+
+fn holds(object: &Value, condition: &str) -> bool {
+    let conditions = object["status"]["conditions"].as_array();
+    conditions.into_iter().flatten().any(|held| held["type"] == condition && held["status"] == "True")
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn install_releases(stage: &Stage) -> Result<()> {
+    println!("\n1. remotecluster: a RemoteCluster becomes a member, and gets its Helm release");
+    let hub = &stage.hub;
+    for member in &stage.members {
+        let name = member.name();
+        hub.store_kubeconfig("default", name, &member.kubeconfig())?;
+        let secret = json!({"secretRef": {"namespace": "default", "name": name, "key": "kubeconfig"}});
+        let spec = json!({"namespace": "chaos-mesh", "version": "1.0.0", "kubeConfig": secret});
+        hub.create(REMOTE_CLUSTERS, &object("chaos-mesh.org/v1alpha1", "RemoteCluster", name, &spec))?;
+        hub.until(&format!("{REMOTE_CLUSTERS}/{name}"), |remote| holds(remote, "Installed"))?;
+        checked(format_args!("chaos-mesh 1.0.0 is installed on {name}"));
+        member.patch(&format!("{CONTROLLER}/status"), &json!({"status": {"replicas": 1, "readyReplicas": 1}}))?;
+        played("its controller's pod becomes ready");
+        hub.until(&format!("{REMOTE_CLUSTERS}/{name}"), |remote| holds(remote, "Ready"))?;
+        checked(format_args!("the RemoteCluster {name} is Ready"));
+    }
+    hub.patch(&format!("{REMOTE_CLUSTERS}/east"), &json!({"spec": {"version": "1.1.0"}}))?;
+    hub.until(&format!("{REMOTE_CLUSTERS}/east"), |remote| remote["status"]["currentVersion"] == "1.1.0")?;
+    checked("after an edit of spec.version, east runs 1.1.0");
+    println!("\n       $ kubectl get memberclusters -n oarlock-system");
+    hub.kubectl(&["get", "memberclusters", "-n", "oarlock-system"], "")?
+        .lines()
+        .for_each(|line| println!("       {line}"));
+    Ok(())
+}
+
+fn run_experiment(Stage { hub, members: [east, west], .. }: &Stage) -> Result<()> {
+    println!("\n2. chaosmonitor: an experiment goes out, and its status comes back");
+    let path = format!("{EXPERIMENTS}/kill-web");
+    let spec = json!({"remoteCluster": "east", "action": "pod-kill", "mode": "one", "selector": {}});
+    hub.create(EXPERIMENTS, &object("chaos-mesh.org/v1alpha1", "PodChaos", "kill-web", &spec))?;
+    east.until(&path, |copy| copy["spec"]["action"] == "pod-kill")?;
+    ensure!(west.get(&path)?.is_null(), "the experiment reached west");
+    checked("the PodChaos kill-web was copied to east, and not to west");
+
+    let status =
+        json!({"conditions": [{"type": "AllInjected", "status": "True"}], "experiment": {"desiredPhase": "Run"}});
+    east.patch(&path, &json!({"metadata": {"finalizers": ["chaos-mesh/records"]}, "status": status}))?;
+    played("the injector on east injects the fault");
+    hub.until(&path, |parent| holds(parent, "AllInjected"))?;
+    checked("the hub shows AllInjected");
+
+    hub.delete(&path)?;
+    east.until(&path, |copy| copy["metadata"]["deletionTimestamp"].is_string())?;
+    ensure!(!hub.get(&path)?.is_null(), "the parent went before its fault was recovered");
+    checked("deleted on the hub, it waits there while east recovers");
+    east.patch(&path, &json!({"metadata": {"finalizers": null}}))?;
+    played("the injector recovers the fault");
+    hub.until(&path, Value::is_null)?;
+    checked("it is gone from both");
+    Ok(())
+}
+
+fn roll_up_status(Stage { hub, .. }: &Stage) -> Result<()> {
+    println!("\n3. clusterstatus: a Fleet Cluster's status follows its BundleDeployments");
+    let cluster = format!("{FLEET}/default/clusters/east");
+    hub.create(
+        &format!("{FLEET}/default/clusters"),
+        &object("fleet.cattle.io/v1alpha1", "Cluster", "east", &json!({})),
+    )?;
+    let created = hub.until(&cluster, |cluster| holds(cluster, "Processed"))?;
+    let namespace = text(&created["status"]["namespace"]);
+    checked(format_args!("the Cluster got the namespace {namespace}"));
+
+    let (deployments, spec) =
+        (format!("{FLEET}/{namespace}/bundledeployments"), json!({"deploymentID": "1", "stagedDeploymentID": "1"}));
+    hub.create(&deployments, &object("fleet.cattle.io/v1alpha1", "BundleDeployment", "web", &spec))?;
+    hub.until(&cluster, |cluster| cluster["status"]["display"]["readyBundles"] == "0/1" && !holds(cluster, "Ready"))?;
+    checked("with a new BundleDeployment, it shows 0/1 bundles ready");
+    let applied = json!({"status": {"appliedDeploymentID": "1", "ready": true, "nonModified": true}});
+    hub.patch(&format!("{deployments}/web/status"), &applied)?;
+    played("the agent applies the bundle");
+    hub.until(&cluster, |cluster| cluster["status"]["display"]["readyBundles"] == "1/1" && holds(cluster, "Ready"))?;
+    checked("it shows 1/1, and is Ready");
+    Ok(())
+}
+
+fn reload_plugin(stage: &Stage) -> Result<()> {
+    println!("\n4. A new plugin is dropped into the directory, and replaced while it runs");
+    let map = json!({"metadata": {"name": "welcome", "labels": {"greet": "true"}}});
+    stage.members.iter().try_for_each(|member| member.create(CONFIG_MAPS, &map).map(drop))?;
+    for (build, version, word) in [("greeter.wasm", "1.0.0", "Hello"), ("greeter-2.wasm", "2.0.0", "Ahoy")] {
+        stage.drop_plugin(build, "greeter.wasm")?;
+        let greeting_of = |member: &Server| {
+            let expected = format!("{word}, {}!", member.name());
+            member.until(&format!("{CONFIG_MAPS}/welcome"), |map| map["data"]["greeting"] == expected).map(|_| expected)
+        };
+        let greetings = stage.members.iter().map(greeting_of).collect::<Result<Vec<_>>>()?;
+        checked(format_args!("greeter {version} wrote {greetings:?}"));
+    }
+    Ok(())
+}
+
+fn remove_release(Stage { hub, members: [_, west], .. }: &Stage) -> Result<()> {
+    println!("\n5. remotecluster: deleting a RemoteCluster uninstalls its release");
+    hub.delete(&format!("{REMOTE_CLUSTERS}/west"))?;
+    hub.until(&format!("{REMOTE_CLUSTERS}/west"), Value::is_null)?;
+    ensure!(west.get(CONTROLLER)?.is_null(), "the release is still on west");
+    checked("west has no release, and is no longer a member");
+    Ok(())
+}
+
+fn object(api_version: &str, kind: &str, name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
+}

@@ -1,0 +1,82 @@
+//! The clusters and the host that the demo runs on.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use oarlock_localfleet::{Fleet, Host, Server, loose_crd, run, until_within};
+
+const CHAOS: &str = "chaos-mesh.org/v1alpha1";
+const FLEET: &str = "fleet.cattle.io/v1alpha1";
+
+pub struct Stage {
+    // First, so that it stops before its clusters do.
+    host: Host,
+    pub hub: Server,
+    pub members: [Server; 2],
+    folder: PathBuf,
+}
+
+fn repository() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+impl Stage {
+    pub fn set_up() -> Result<Self> {
+        let fleet = Fleet::start()?;
+        let ([hub, east, west], folder) = (fleet.add(["hub", "east", "west"])?, fleet.path().to_owned());
+        for server in [&hub, &east, &west] {
+            server.install_crds(&[loose_crd(CHAOS, "PodChaos", "podchaos", true, false)])?;
+        }
+        hub.install_crds(&[
+            loose_crd(CHAOS, "RemoteCluster", "remoteclusters", false, true),
+            loose_crd(FLEET, "Cluster", "clusters", true, true),
+            loose_crd(FLEET, "BundleDeployment", "bundledeployments", true, true),
+            loose_crd(FLEET, "Bundle", "bundles", true, true),
+            loose_crd(FLEET, "ClusterRegistration", "clusterregistrations", true, true),
+        ])?;
+        for version in ["1.0.0", "1.1.0"] {
+            let mut helm = Command::new("helm");
+            helm.args(["package", "--version", version, "--app-version", version, "--destination"]);
+            run(helm.arg(folder.join("charts")).arg(repository().join("demo/chart")), "")?;
+        }
+        fs::create_dir(folder.join("plugins"))?;
+        for name in ["remotecluster.wasm", "chaosmonitor.wasm", "clusterstatus.wasm"] {
+            copy(&repository().join("dist/plugins").join(name), &folder.join("plugins").join(name))?;
+        }
+        let mut oarlock = Command::new(repository().join("dist/oarlock"));
+        oarlock.args(["run", "--plugins=plugins", "--state-dir=state", "--kubeconfig"]).arg(hub.kubeconfig_path());
+        let host = Host::start(
+            oarlock.current_dir(&folder).env("LOCAL_HELM_CHART_PATH", "charts"),
+            &folder.join("oarlock.log"),
+        )?;
+        host.until_ready()?;
+        Ok(Self { host, hub, members: [east, west], folder })
+    }
+
+    pub fn drop_plugin(&self, build: &str, name: &str) -> Result<()> {
+        copy(&repository().join("target/plugins").join(build), &self.folder.join("plugins").join(name))
+    }
+
+    pub fn show_warnings(&self) {
+        self.host.lines(|line| line["level"] != "INFO").iter().for_each(|line| eprintln!("oarlock: {line}"));
+    }
+
+    pub fn keep_up(&self) {
+        println!("\nThe fleet stays up until Ctrl-C.\n");
+        for server in [&self.hub].into_iter().chain(&self.members) {
+            println!("  {:8} export KUBECONFIG={}", server.name(), server.kubeconfig_path().display());
+        }
+        println!("  plugins  {}", self.folder.join("plugins").display());
+        println!("  log      {}", self.folder.join("oarlock.log").display());
+        println!("  tools    export PATH=\"$PWD/.tools/env/bin:$PATH\"");
+        // Only a signal ends this wait, and that is no failure.
+        let _ = until_within(Duration::MAX, "Ctrl-C", || Ok(None::<()>));
+    }
+}
+
+fn copy(from: &Path, to: &Path) -> Result<()> {
+    fs::copy(from, to).map(drop).with_context(|| format!("cannot copy {}, which `make demo` builds", from.display()))
+}

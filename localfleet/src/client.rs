@@ -1,0 +1,140 @@
+//! A blocking client that takes API paths and JSON.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::Method;
+use http_body_util::BodyExt;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::{Value, json};
+
+use crate::{runtime, until};
+
+const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+/// An error reply, to be found with `downcast_ref`.
+#[derive(Debug)]
+pub struct Refusal {
+    pub code: u16,
+    pub body: String,
+}
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the server answered {}: {}", self.code, self.body)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+#[derive(Clone)]
+pub struct Client(kube::Client);
+
+pub(crate) fn config(kubeconfig: &str) -> Result<kube::Config> {
+    let (parsed, options) = (Kubeconfig::from_yaml(kubeconfig)?, KubeConfigOptions::default());
+    let mut config = runtime().block_on(kube::Config::from_custom_kubeconfig(parsed, &options))?;
+    config.proxy_url = None;
+    Ok(config)
+}
+
+impl Client {
+    pub fn new(kubeconfig: &str) -> Result<Self> {
+        let config = config(kubeconfig)?;
+        let _runtime = runtime().enter();
+        Ok(Self(config.try_into()?))
+    }
+
+    pub fn text(&self, path: &str) -> Result<String> {
+        self.send(Method::GET, path, "application/json", &Value::Null)
+    }
+
+    /// Null if there is no such object.
+    pub fn get(&self, path: &str) -> Result<Value> {
+        match self.text(path) {
+            Err(error) if error.downcast_ref().is_some_and(|refusal: &Refusal| refusal.code == 404) => Ok(Value::Null),
+            text => Ok(serde_json::from_str(&text?)?),
+        }
+    }
+
+    pub fn list(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(self.get(path)?["items"].as_array().with_context(|| format!("{path} is not a list"))?.clone())
+    }
+
+    pub fn create(&self, collection: &str, object: &Value) -> Result<Value> {
+        self.write(Method::POST, collection, "application/json", object)
+    }
+
+    pub fn replace(&self, path: &str, object: &Value) -> Result<Value> {
+        self.write(Method::PUT, path, "application/json", object)
+    }
+
+    /// Sends a JSON merge patch.
+    pub fn patch(&self, path: &str, patch: &Value) -> Result<Value> {
+        self.write(Method::PATCH, path, "application/merge-patch+json", patch)
+    }
+
+    pub fn delete(&self, path: &str) -> Result<Value> {
+        self.write(Method::DELETE, path, "application/json", &Value::Null)
+    }
+
+    /// Returns the object, or null for a missing one, once it satisfies the condition.
+    pub fn until(&self, path: &str, condition: impl Fn(&Value) -> bool) -> Result<Value> {
+        let mut last = Value::Null;
+        let found = until(path, || {
+            last = self.get(path)?;
+            Ok(condition(&last).then(|| last.clone()))
+        });
+        found.with_context(|| format!("last seen: {last}"))
+    }
+
+    pub fn create_namespace(&self, name: &str) -> Result<Value> {
+        self.create("/api/v1/namespaces", &json!({"metadata": {"name": name}}))
+    }
+
+    /// Creates or updates a Secret with the one key `kubeconfig`.
+    pub fn store_kubeconfig(&self, namespace: &str, name: &str, kubeconfig: &str) -> Result<Value> {
+        let secret = json!({"metadata": {"name": name}, "data": {"kubeconfig": BASE64_STANDARD.encode(kubeconfig)}});
+        let (secrets, path) = (
+            format!("/api/v1/namespaces/{namespace}/secrets"),
+            format!("/api/v1/namespaces/{namespace}/secrets/{name}"),
+        );
+        if self.get(&path)?.is_null() { self.create(&secrets, &secret) } else { self.patch(&path, &secret) }
+    }
+
+    /// Creates CRDs, and waits until discovery shows them.
+    pub fn install_crds(&self, crds: &[Value]) -> Result<()> {
+        crds.iter().try_for_each(|crd| self.create(CRDS, crd).map(drop))?;
+        crds.iter().try_for_each(|crd| {
+            let [group, version] = [&crd["spec"]["group"], &crd["spec"]["versions"][0]["name"]]
+                .map(|text| text.as_str().unwrap_or_default());
+            let is_listed = |found: &Value| {
+                found["resources"].as_array().into_iter().flatten().any(|r| r["name"] == crd["spec"]["names"]["plural"])
+            };
+            self.until(&format!("/apis/{group}/{version}"), is_listed).map(drop)
+        })
+    }
+
+    fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {
+        Ok(serde_json::from_str(&self.send(method, path, content_type, body)?)?)
+    }
+
+    fn send(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<String> {
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let request = http::Request::builder()
+            .method(&method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body.into())?;
+        let exchange = async {
+            let response = self.0.send(request).await?;
+            let code = response.status().as_u16();
+            let body = String::from_utf8(response.into_body().collect().await?.to_bytes().into())?;
+            if code < 300 { Ok(body) } else { Err(anyhow::Error::new(Refusal { code, body })) }
+        };
+        runtime()
+            .block_on(async { tokio::time::timeout(TIMEOUT, exchange).await? })
+            .with_context(|| format!("{method} {path}"))
+    }
+}

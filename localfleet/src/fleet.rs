@@ -1,0 +1,203 @@
+//! One etcd, and the API servers that share it.
+
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::pki::Pki;
+use crate::process::Process;
+use crate::{Client, Proxy, free_port, run, until};
+
+/// Its folder holds every file of the fleet, and is removed with it.
+pub struct Fleet {
+    _etcd: Process,
+    etcd_url: String,
+    pki: Pki,
+    token: String,
+    folder: TempDir,
+}
+
+/// One API server. It dereferences to an administrator's [`Client`].
+pub struct Server {
+    process: Mutex<Option<Process>>,
+    client: Client,
+    name: String,
+    port: u16,
+    fleet: Arc<Fleet>,
+}
+
+impl Fleet {
+    pub fn start() -> Result<Arc<Self>> {
+        let (folder, pki) = (tempfile::Builder::new().prefix("oarlock-fleet-").tempdir()?, Pki::new()?);
+        let (serving, mut secret) = (pki.issue("apiserver")?, [0; 16]);
+        getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
+        let token = hex::encode(secret);
+        for (name, content) in [
+            ("ca.pem", pki.authority_pem()),
+            ("server.pem", serving.certificate.pem()),
+            ("server.key", serving.key.serialize_pem()),
+            ("server.pub", serving.key.public_key_pem()),
+            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
+        ] {
+            fs::write(folder.path().join(name), content)?;
+        }
+        let [etcd_url, peer_url] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let mut etcd = Command::new("etcd");
+        etcd.current_dir(&folder).args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            &format!("--listen-client-urls={etcd_url}"),
+            &format!("--advertise-client-urls={etcd_url}"),
+            &format!("--listen-peer-urls={peer_url}"),
+            // Without it, the watches of idle kinds get no bookmarks.
+            "--experimental-watch-progress-notify-interval=5s",
+        ]);
+        let etcd = Process::start(&mut etcd, &folder.path().join("etcd.log"))?;
+        Ok(Arc::new(Self { _etcd: etcd, etcd_url, pki, token, folder }))
+    }
+
+    /// Starts servers side by side, and waits until all are ready.
+    pub fn add<const N: usize>(self: &Arc<Self>, names: [&str; N]) -> Result<[Server; N]> {
+        let mut servers = Vec::new();
+        for name in names {
+            let port = free_port()?;
+            let kubeconfig = self.kubeconfig(port, &json!({"token": self.token}));
+            fs::write(self.path().join(format!("{name}.kubeconfig")), &kubeconfig)?;
+            let server = Server {
+                process: Mutex::new(None),
+                client: Client::new(&kubeconfig)?,
+                name: name.into(),
+                port,
+                fleet: self.clone(),
+            };
+            server.launch()?;
+            servers.push(server);
+        }
+        servers.iter().try_for_each(Server::until_ready)?;
+        servers.try_into().map_err(|_| anyhow::anyhow!("one server for each name"))
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A kubeconfig's `user` with the administrator's token.
+    pub fn admin(&self) -> Value {
+        json!({"token": self.token})
+    }
+
+    /// A kubeconfig's `user` with a new administrator's certificate.
+    pub fn admin_certificate(&self, name: &str) -> Result<Value> {
+        let issued = self.pki.issue(name)?;
+        let [certificate, key] =
+            [issued.certificate.pem(), issued.key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
+        Ok(json!({"client-certificate-data": certificate, "client-key-data": key}))
+    }
+
+    /// A kubeconfig for a server or a proxy of this fleet.
+    pub fn kubeconfig(&self, port: u16, user: &Value) -> String {
+        let authority = BASE64_STANDARD.encode(self.pki.authority_pem());
+        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority});
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "local",
+            "contexts": [{"name": "local", "context": {"cluster": "local", "user": "local"}}],
+            "clusters": [{"name": "local", "cluster": cluster}],
+            "users": [{"name": "local", "user": user}],
+        });
+        format!("{config:#}\n")
+    }
+}
+
+impl Server {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    pub fn kubeconfig(&self) -> String {
+        self.fleet.kubeconfig(self.port, &self.fleet.admin())
+    }
+
+    pub fn kubeconfig_path(&self) -> PathBuf {
+        self.fleet.path().join(format!("{}.kubeconfig", self.name))
+    }
+
+    /// A proxy in front of this server, for watching requests and injecting faults.
+    pub fn proxy(&self) -> Result<Proxy> {
+        Proxy::start(self.fleet.pki.server_config()?, &self.kubeconfig())
+    }
+
+    pub fn kubectl(&self, arguments: &[&str], input: &str) -> Result<String> {
+        let mut kubectl = Command::new("kubectl");
+        kubectl.env("KUBECONFIG", self.kubeconfig_path()).env("KUBECACHEDIR", self.fleet.path().join("kubectl-cache"));
+        run(kubectl.args(arguments), input)
+    }
+
+    /// Kills the server. Its objects stay in etcd.
+    pub fn stop(&self) {
+        self.process.lock().take();
+    }
+
+    pub fn restart(&self) -> Result<()> {
+        self.stop();
+        self.launch().and_then(|()| self.until_ready())
+    }
+
+    fn launch(&self) -> Result<()> {
+        let mut command = Command::new("kube-apiserver");
+        command.current_dir(self.fleet.path()).args([
+            &format!("--etcd-servers={}", self.fleet.etcd_url),
+            &format!("--etcd-prefix=/{}", self.name),
+            &format!("--secure-port={}", self.port),
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            "--endpoint-reconciler-type=none",
+            // Without it, a webhook that names a Service has the server dial a cluster IP, off this machine.
+            "--enable-aggregator-routing=true",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--tls-cert-file=server.pem",
+            "--tls-private-key-file=server.key",
+            "--client-ca-file=ca.pem",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://localfleet.invalid",
+            "--service-account-key-file=server.pub",
+            "--service-account-signing-key-file=server.key",
+            "--allow-privileged",
+        ]);
+        let log = self.fleet.path().join(format!("{}.log", self.name));
+        *self.process.lock() = Some(Process::start(&mut command, &log)?);
+        Ok(())
+    }
+
+    fn until_ready(&self) -> Result<()> {
+        until(&format!("the API server {} to be ready", self.name), || {
+            self.process.lock().as_mut().map_or(Ok(()), Process::check_running)?;
+            Ok(["/readyz", "/api/v1/namespaces/default"]
+                .iter()
+                .all(|path| self.client.text(path).is_ok())
+                .then_some(()))
+        })
+    }
+}
+
+impl Deref for Server {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}

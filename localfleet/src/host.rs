@@ -1,0 +1,94 @@
+//! A running `oarlock`, observed through its log and its probes.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::path::Path;
+use std::process::{Command, ExitStatus};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::process::Process;
+use crate::{free_port, until};
+
+pub struct Host {
+    process: Mutex<Process>,
+    log: Mutex<Log>,
+    port: u16,
+}
+
+struct Log {
+    reader: BufReader<File>,
+    unfinished: Vec<u8>,
+    lines: Vec<Value>,
+}
+
+impl Host {
+    /// `command` is `oarlock run` with its arguments, except for the metrics port.
+    pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
+        let port = free_port()?;
+        let process = Process::start(command.arg(format!("--metrics-port={port}")), log)?;
+        let log = Log { reader: BufReader::new(File::open(log)?), unfinished: Vec::new(), lines: Vec::new() };
+        Ok(Self { process: Mutex::new(process), log: Mutex::new(log), port })
+    }
+
+    pub fn until_ready(&self) -> Result<()> {
+        self.until("the host to be ready", || {
+            Ok(self.probe("/readyz").is_ok_and(|(code, _)| code == 200).then_some(()))
+        })
+    }
+
+    /// As [`until`](crate::until), but fails at once if the host has ended.
+    pub fn until<T>(&self, what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
+        until(what, || self.process.lock().check_running().and_then(|()| check()))
+    }
+
+    pub fn id(&self) -> u32 {
+        self.process.lock().id()
+    }
+
+    /// The log's lines so far that `wanted` picks. A line that is not JSON is a string.
+    pub fn lines(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
+        let Log { reader, unfinished, lines } = &mut *self.log.lock();
+        while reader.read_until(b'\n', unfinished).is_ok() && unfinished.ends_with(b"\n") {
+            lines.push(
+                serde_json::from_slice(unfinished).unwrap_or_else(|_| String::from_utf8_lossy(unfinished).into()),
+            );
+            unfinished.clear();
+        }
+        lines.iter().filter(|line| wanted(line)).cloned().collect()
+    }
+
+    /// The status code and body of one of the probes.
+    pub fn probe(&self, path: &str) -> Result<(u16, String)> {
+        let (mut stream, mut reply) = (TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?, String::new());
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        stream.read_to_string(&mut reply)?;
+        let (head, body) = reply.split_once("\r\n\r\n").context("no HTTP reply")?;
+        Ok((head.split(' ').nth(1).unwrap_or_default().parse()?, body.into()))
+    }
+
+    /// The sum of a metric's series that have all these labels, each given as `name="value"`.
+    pub fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
+        let (_, text) = self.probe("/metrics")?;
+        let series = text
+            .lines()
+            .filter(|line| line.starts_with(&format!("{name}{{")) && labels.iter().all(|label| line.contains(label)));
+        series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+    }
+
+    pub fn terminate(&self) -> Result<()> {
+        self.process.lock().signal(Signal::TERM)
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        self.process.lock().signal(Signal::KILL).and_then(|()| self.wait().map(drop))
+    }
+
+    pub fn wait(&self) -> Result<ExitStatus> {
+        self.process.lock().wait()
+    }
+}

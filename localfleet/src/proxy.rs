@@ -1,0 +1,203 @@
+//! A loopback proxy in front of a real API server, which records requests and injects faults.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use bytes::Bytes;
+use futures::{FutureExt, StreamExt};
+use http::{Request, Response};
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full, StreamBody};
+use hyper::body::{Frame, Incoming};
+use hyper_rustls::HttpsConnector;
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use kube::client::ConfigExt;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::time::{Instant, sleep_until};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::runtime;
+
+type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+/// Requests wait at one until it is cancelled.
+pub type Gate = CancellationToken;
+
+/// A request as the proxy saw it.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub method: String,
+    pub path: String,
+    /// Still percent-encoded.
+    pub query: String,
+    pub body: String,
+    /// The user that it impersonates, or "".
+    pub user: String,
+}
+
+impl Seen {
+    pub fn is_watch(&self) -> bool {
+        self.query.contains("watch=true")
+    }
+
+    /// The first page of a full list.
+    pub fn is_list(&self) -> bool {
+        self.query.contains("limit=500") && !self.query.contains("continue=")
+    }
+
+    pub fn is_write(&self) -> bool {
+        self.method != "GET" && !self.query.contains("dryRun")
+    }
+}
+
+pub enum Action {
+    Pass,
+    /// Answers with this code and body, without asking the server.
+    Answer(u16, String),
+    /// Passes the request on when the gate opens.
+    Hold(Gate),
+    /// Passes the request on at once, and the reply when the gate opens.
+    HoldReply(Gate),
+    /// Lets the server carry the request out, and answers 504.
+    LoseReply,
+}
+
+type Interceptor = Box<dyn FnMut(&Seen) -> Action + Send>;
+
+#[derive(Default)]
+struct State {
+    seen: Vec<Seen>,
+    interceptor: Option<Interceptor>,
+    watch_delay: Duration,
+    watches: CancellationToken,
+    frozen: CancellationToken,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    upstream: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    server: String,
+}
+
+pub struct Proxy {
+    shared: Arc<Shared>,
+    port: u16,
+    _stop: DropGuard,
+}
+
+impl Proxy {
+    pub(crate) fn start(tls: Arc<rustls::ServerConfig>, kubeconfig: &str) -> Result<Self> {
+        let config = crate::client::config(kubeconfig)?;
+        let upstream = Client::builder(TokioExecutor::new()).build(config.rustls_https_connector()?);
+        let server = config.cluster_url.to_string().trim_end_matches('/').into();
+        let (shared, stop) = (Arc::new(Shared { state: Mutex::default(), upstream, server }), CancellationToken::new());
+        let listener = runtime().block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
+        let proxy =
+            Self { shared: shared.clone(), port: listener.local_addr()?.port(), _stop: stop.clone().drop_guard() };
+        runtime().spawn(async move {
+            while let Some(Ok((socket, _))) = stop.run_until_cancelled(listener.accept()).await {
+                tokio::spawn(stop.clone().run_until_cancelled_owned(shared.clone().serve(socket, tls.clone().into())));
+            }
+        });
+        Ok(proxy)
+    }
+
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Decides what happens to each request from now on.
+    pub fn intercept(&self, decide: impl FnMut(&Seen) -> Action + Send + 'static) {
+        self.shared.state.lock().interceptor = Some(Box::new(decide));
+    }
+
+    pub fn pass_all(&self) {
+        self.shared.state.lock().interceptor = None;
+    }
+
+    pub fn requests(&self, wanted: impl Fn(&Seen) -> bool) -> Vec<Seen> {
+        self.shared.state.lock().seen.iter().filter(|seen| wanted(seen)).cloned().collect()
+    }
+
+    pub fn forget_requests(&self) {
+        self.shared.state.lock().seen.clear();
+    }
+
+    pub fn delay_watch_events(&self, delay: Duration) {
+        self.shared.state.lock().watch_delay = delay;
+    }
+
+    /// Ends the open watches.
+    pub fn cut_watches(&self) {
+        std::mem::take(&mut self.shared.state.lock().watches).cancel();
+    }
+
+    /// The open connections stay open and carry nothing more. New ones work.
+    pub fn freeze_connections(&self) {
+        std::mem::take(&mut self.shared.state.lock().frozen).cancel();
+    }
+}
+
+impl Shared {
+    async fn serve(self: Arc<Self>, socket: TcpStream, tls: TlsAcceptor) {
+        let _ = socket.set_nodelay(true);
+        let (Ok(stream), frozen) = (tls.accept(socket).await, self.state.lock().frozen.clone()) else { return };
+        let service = hyper::service::service_fn(|request| self.clone().handle(request));
+        let builder = hyper_util::server::conn::auto::Builder::new(TokioExecutor::new());
+        let mut connection = std::pin::pin!(builder.serve_connection(TokioIo::new(stream), service));
+        if frozen.run_until_cancelled(&mut connection).await.is_none() {
+            std::future::pending::<()>().await;
+        }
+    }
+
+    async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
+        let (mut head, body) = request.into_parts();
+        let body = body.collect().await?.to_bytes();
+        let seen = Seen {
+            method: head.method.to_string(),
+            path: head.uri.path().into(),
+            query: head.uri.query().unwrap_or_default().into(),
+            body: String::from_utf8_lossy(&body).into(),
+            user: head.headers.get("impersonate-user").and_then(|user| user.to_str().ok()).unwrap_or_default().into(),
+        };
+        let (action, cut) = {
+            let mut state = self.state.lock();
+            state.seen.push(seen.clone());
+            (state.interceptor.as_mut().map_or(Action::Pass, |decide| decide(&seen)), state.watches.clone())
+        };
+        match &action {
+            Action::Answer(code, body) => return answer(*code, body.clone()),
+            Action::Hold(gate) => gate.cancelled().await,
+            _ => {}
+        }
+        head.uri = format!("{}{}?{}", self.server, seen.path, seen.query).parse()?;
+        head.version = http::Version::HTTP_11;
+        let response = match (self.upstream.request(Request::from_parts(head, Full::new(body))).await, action) {
+            (Err(_), _) => return answer(502, String::new()),
+            (Ok(_), Action::LoseReply) => return answer(504, String::new()),
+            (Ok(response), Action::HoldReply(gate)) => gate.cancelled().then(async |()| response).await,
+            (Ok(response), _) => response,
+        };
+        Ok(response.map(|body| if seen.is_watch() { self.delayed(body, cut) } else { body.boxed_unsync() }))
+    }
+
+    fn delayed(self: Arc<Self>, body: Incoming, cut: CancellationToken) -> Body {
+        // Reading ahead gives each event the same delay, and not the sum of those before it.
+        const READ_AHEAD: usize = 10_000;
+        let delaying = body.into_data_stream().map(move |chunk| {
+            let due = Instant::now() + self.state.lock().watch_delay;
+            sleep_until(due).map(|()| chunk.map(Frame::data))
+        });
+        StreamBody::new(delaying.buffered(READ_AHEAD).take_until(cut.cancelled_owned())).boxed_unsync()
+    }
+}
+
+fn answer(code: u16, body: String) -> Result<Response<Body>> {
+    let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
+    Ok(Response::builder().status(code).header("content-type", "application/json").body(body)?)
+}
