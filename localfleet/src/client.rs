@@ -106,14 +106,17 @@ impl Client {
     /// Creates CRDs, and waits until discovery shows them.
     pub fn install_crds(&self, crds: &[Value]) -> Result<()> {
         crds.iter().try_for_each(|crd| self.create(CRDS, crd).map(drop))?;
-        crds.iter().try_for_each(|crd| {
-            let [group, version] = [&crd["spec"]["group"], &crd["spec"]["versions"][0]["name"]]
-                .map(|text| text.as_str().unwrap_or_default());
-            let is_listed = |found: &Value| {
-                found["resources"].as_array().into_iter().flatten().any(|r| r["name"] == crd["spec"]["names"]["plural"])
-            };
-            self.until(&format!("/apis/{group}/{version}"), is_listed).map(drop)
-        })
+        crds.iter().try_for_each(|crd| self.until_served(crd))
+    }
+
+    /// Waits until discovery shows a CRD's kind.
+    pub fn until_served(&self, crd: &Value) -> Result<()> {
+        let [group, version] =
+            [&crd["spec"]["group"], &crd["spec"]["versions"][0]["name"]].map(|text| text.as_str().unwrap_or_default());
+        let is_listed = |found: &Value| {
+            found["resources"].as_array().into_iter().flatten().any(|r| r["name"] == crd["spec"]["names"]["plural"])
+        };
+        self.until(&format!("/apis/{group}/{version}"), is_listed).map(drop)
     }
 
     fn write(&self, method: Method, path: &str, content_type: &str, body: &Value) -> Result<Value> {

@@ -43,7 +43,10 @@ impl Host {
 
     /// As [`until`](crate::until), but fails at once if the host has ended.
     pub fn until<T>(&self, what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
-        until(what, || self.process.lock().check_running().and_then(|()| check()))
+        until(what, || {
+            self.process.lock().check_running()?;
+            check()
+        })
     }
 
     pub fn id(&self) -> u32 {
@@ -85,7 +88,8 @@ impl Host {
     }
 
     pub fn kill(&self) -> Result<()> {
-        self.process.lock().signal(Signal::KILL).and_then(|()| self.wait().map(drop))
+        self.process.lock().signal(Signal::KILL)?;
+        self.wait().map(drop)
     }
 
     pub fn wait(&self) -> Result<ExitStatus> {

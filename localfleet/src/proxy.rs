@@ -93,7 +93,10 @@ pub struct Proxy {
 impl Proxy {
     pub(crate) fn start(tls: Arc<rustls::ServerConfig>, kubeconfig: &str) -> Result<Self> {
         let config = crate::client::config(kubeconfig)?;
-        let upstream = Client::builder(TokioExecutor::new()).build(config.rustls_https_connector()?);
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        let upstream = Client::builder(TokioExecutor::new()).build(config.rustls_https_connector_with_connector(tcp)?);
         let server = config.cluster_url.to_string().trim_end_matches('/').into();
         let (shared, stop) = (Arc::new(Shared { state: Mutex::default(), upstream, server }), CancellationToken::new());
         let listener = runtime().block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;

@@ -10,4 +10,4 @@ pub use json::FieldPath;
 pub use object::{Object, ObjectName};
 pub use projection::Projection;
 pub use resource::{Resource, Route, check_dns_label, check_segment};
-pub use selector::{Selection, Selector};
+pub use selector::{MAX_INDEXED_BYTES, Selection, Selector};

@@ -9,6 +9,7 @@ use super::json::{self, FieldPath, Members};
 use crate::fault::{Answer, Fault};
 
 const MAX_FIELDS: usize = 256;
+const MAX_FIELDS_BYTES: usize = 8192;
 
 const IDENTITY: [&[&str]; 6] = [
     &["apiVersion"],
@@ -28,8 +29,10 @@ impl TryFrom<Vec<String>> for Projection {
     type Error = Fault;
 
     fn try_from(fields: Vec<String>) -> Answer<Self> {
-        if fields.len() > MAX_FIELDS {
-            return Err(Fault::invalid(format!("`fields` may name at most {MAX_FIELDS} paths")));
+        if fields.len() > MAX_FIELDS || fields.iter().map(String::len).sum::<usize>() > MAX_FIELDS_BYTES {
+            return Err(Fault::invalid(format!(
+                "`fields` may name at most {MAX_FIELDS} paths, in {MAX_FIELDS_BYTES} bytes"
+            )));
         }
         let mut root = Self::default();
         for field in &fields {

@@ -8,7 +8,12 @@ use super::Object;
 use super::json::{self, FieldPath};
 use crate::fault::{Answer, Fault};
 
-const MAX_SELECTOR_BYTES: usize = 16 * 1024;
+const MAX_SELECTOR_BYTES: usize = 4096;
+/// Each term is one pass over an object's metadata or, for a field, over the object.
+const MAX_LABEL_TERMS: usize = 32;
+const MAX_FIELD_TERMS: usize = 8;
+/// Longer values are not indexed, so that an index stays small beside its objects.
+pub const MAX_INDEXED_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Test {
@@ -65,7 +70,7 @@ impl Selector {
                 "{text:?} is not a label selector: write terms such as `app=web,tier in (a,b),!old`"
             ))
         })?;
-        Ok(Self { text: text.trim().into(), terms })
+        Ok(Self { text: text.trim().into(), terms: check_count(terms, MAX_LABEL_TERMS)? })
     }
 
     pub fn as_str(&self) -> &str {
@@ -83,6 +88,14 @@ fn check_size(text: &str) -> Answer<&str> {
         return Err(Fault::invalid(format!("a selector may have at most {MAX_SELECTOR_BYTES} bytes")));
     }
     Ok(text)
+}
+
+fn check_count<T>(terms: Vec<T>, max: usize) -> Answer<Vec<T>> {
+    if terms.len() > max {
+        Err(Fault::invalid(format!("this selector may have at most {max} terms")))
+    } else {
+        Ok(terms)
+    }
 }
 
 fn label_term(term: &str) -> Option<(FieldPath, Test)> {
@@ -138,7 +151,7 @@ pub struct Selection {
 impl Selection {
     pub fn new(labels: Selector, fields: &str) -> Answer<Self> {
         let terms = json::split_unescaped(check_size(fields)?, ',').into_iter().filter(|term| !term.is_empty());
-        Ok(Self { labels, fields: terms.map(field_term).collect::<Answer<_>>()? })
+        Ok(Self { labels, fields: check_count(terms.map(field_term).collect::<Answer<_>>()?, MAX_FIELD_TERMS)? })
     }
 
     pub fn matches(&self, object: &Object) -> bool {
@@ -146,10 +159,16 @@ impl Selection {
             && self.fields.iter().all(|(path, test)| test.passes(Some(&object.field(path).unwrap_or_default())))
     }
 
+    pub fn term_count(&self) -> usize {
+        self.labels.terms.len() + self.fields.len()
+    }
+
     /// The terms that an index can answer: a field equals one value, which is not empty.
     pub fn equalities(&self) -> impl Iterator<Item = (&FieldPath, &str)> {
         self.labels.terms.iter().chain(&self.fields).filter_map(|(path, test)| match test {
-            Test::In(values) if values.len() == 1 && !values[0].is_empty() => Some((path, values[0].as_str())),
+            Test::In(values) if values.len() == 1 && (1..=MAX_INDEXED_BYTES).contains(&values[0].len()) => {
+                Some((path, values[0].as_str()))
+            }
             _ => None,
         })
     }
@@ -202,7 +221,19 @@ mod tests {
 
     #[test]
     fn refuses_malformed_label_selectors() {
-        for text in ["a,,b", "=b", "a in b", "a in (b", "!a=b", "a=b c", "a>x", "a=b&c", "é", &"a,".repeat(9000)] {
+        for text in [
+            "a,,b",
+            "=b",
+            "a in b",
+            "a in (b",
+            "!a=b",
+            "a=b c",
+            "a>x",
+            "a=b&c",
+            "é",
+            &"a".repeat(5000),
+            &["a"; 33].join(","),
+        ] {
             assert_eq!(Selector::parse(text).unwrap_err().reason, "Invalid", "{text}");
         }
     }

@@ -1,11 +1,12 @@
 //! The objects of one watch, with indexes that are built on first use.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::api::{FieldPath, Object, ObjectName, Selection};
+use crate::api::{FieldPath, MAX_INDEXED_BYTES, Object, ObjectName, Selection};
 use crate::clusters::Served;
 use crate::fault::{Answer, Fault};
 
@@ -37,14 +38,18 @@ struct Index {
 }
 
 impl Index {
+    fn value<'a>(&self, object: &'a Object) -> Option<Cow<'a, str>> {
+        object.field(&self.path).filter(|value| value.len() <= MAX_INDEXED_BYTES)
+    }
+
     fn insert(&mut self, object: &Object) {
-        if let Some(value) = object.field(&self.path) {
+        if let Some(value) = self.value(object) {
             self.names.entry(value.into()).or_default().insert(object.name.clone());
         }
     }
 
     fn remove(&mut self, object: &Object) {
-        let Some(value) = object.field(&self.path) else { return };
+        let Some(value) = self.value(object) else { return };
         let Some(names) = self.names.get_mut(&*value) else { return };
         names.remove(&object.name);
         if names.is_empty() {
@@ -142,7 +147,7 @@ impl Contents {
         slots.extend(namespaces.map(|namespace| Slot::Namespace(namespace.into())));
         for object in versions {
             for (number, index) in self.indexes.iter().enumerate() {
-                let Some(value) = object.field(&index.path) else { continue };
+                let Some(value) = index.value(object) else { continue };
                 for slot in namespaces.map(|namespace| Slot::Indexed(number, ObjectName::new(namespace, &value))) {
                     if !slots.contains(&slot) {
                         slots.push(slot);

@@ -2,16 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{Cache, Contents, Store};
+use super::{Cache, Contents, MAX_LAG, Status, Store};
 use crate::api::{Object, ObjectName, Resource};
 use crate::clusters::ClusterId;
-
-/// An entry without a version to wait for is kept this long, which is more than a working watch lags.
-const UNVERSIONED_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Clone)]
 pub enum Effect {
@@ -70,11 +66,18 @@ impl Pending {
         contents.listed.as_ref().is_some_and(|(listed, _)| *listed > settled)
     }
 
+    /// Whether the object came and went between a watch's end and the next list, so that no event told of it.
+    fn was_missed_by(&self, name: &ObjectName, store: &Store) -> bool {
+        let contents = store.read();
+        let was_stored = matches!(&self.effect, Effect::Written(object) if store.scope.keeps(object));
+        was_stored && self.is_older_than_list(&contents) && contents.get(name).is_none()
+    }
+
     fn is_confirmed_by(&self, name: &ObjectName, store: &Store) -> bool {
         let contents = store.read();
-        let is_old = self.at.elapsed() > UNVERSIONED_LIFETIME && contents.check_synced().is_ok();
-        let held = contents.get(name);
-        !store.scope.covers(name)
+        let (is_old, held) = (self.at.elapsed() > MAX_LAG, contents.get(name));
+        // A watch that has failed for this long lists again before it answers.
+        (is_old && matches!(contents.status, Status::Failed(_)))
             || self.is_older_than_list(&contents)
             || match &self.effect {
                 Effect::Written(object) if held.is_none() && !store.scope.keeps(object) => true,
@@ -148,17 +151,22 @@ impl Ledger {
 
     /// Keeps only the entries that every watch has caught up with. Reads stores, so call it on a copy
     /// with no lock held, and then pass that to [`forget`](Self::forget).
-    pub fn into_confirmed(mut self, cache: &Cache) -> Self {
+    /// Also returns whether a written object turned out to be deleted.
+    pub fn into_confirmed(mut self, cache: &Cache) -> (Self, bool) {
+        let mut has_missed_deletion = false;
         for ((cluster, _), entries) in &mut self.0 {
             let Some(any) = entries.values().next() else { continue };
             let stores = cache.stores_of(*cluster, &any.resource);
             entries.retain(|name, pending| {
                 // A watch that starts later lists from the server, and that shows a settled write.
                 let is_settled = !matches!(pending.effect, Effect::Unknown(until) if until > Instant::now());
-                is_settled && stores.iter().all(|store| pending.is_confirmed_by(name, store))
+                let covering = || stores.iter().filter(|store| store.scope.covers(name));
+                let is_confirmed = is_settled && covering().all(|store| pending.is_confirmed_by(name, store));
+                has_missed_deletion |= is_confirmed && covering().any(|store| pending.was_missed_by(name, store));
+                is_confirmed
             });
         }
-        self
+        (self, has_missed_deletion)
     }
 
     pub fn forget(&mut self, confirmed: &Self) {

@@ -18,13 +18,15 @@ use tokio_util::sync::DropGuard;
 
 pub use contents::{Contents, Slot, Status};
 pub use ledger::{Effect, Ledger, Pending, overlay};
-pub use quota::Quota;
+pub use quota::{Charge, Quota};
 pub use store::{Change, Keep, Observer, Scope, Store, StoreId};
 
 use crate::api::{Resource, Selection};
 use crate::clusters::{Cluster, ClusterId};
 use crate::fault::{Answer, Class};
 
+/// Longer than a working watch lags behind a write.
+pub const MAX_LAG: Duration = Duration::from_secs(300);
 /// Once this many namespaces have a watch for a kind, one watch on all namespaces is cheaper.
 const MAX_NAMESPACE_WATCHES: usize = 8;
 

@@ -1,6 +1,7 @@
 //! What one tenant's watches may hold.
 
 use std::hash::{Hash, Hasher};
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,6 +13,7 @@ use crate::fault::{Answer, Fault};
 pub struct Quota {
     watches: AtomicUsize,
     bytes: AtomicUsize,
+    read_bytes: AtomicUsize,
     max_watches: AtomicUsize,
     max_bytes: AtomicUsize,
 }
@@ -43,6 +45,31 @@ impl Quota {
             return Err(Fault::exhausted("cachedBytes", Size(max)));
         }
         Ok(())
+    }
+}
+
+/// The memory in which the host remembers one key's reads. It has an allowance as large as the objects'.
+pub struct Charge {
+    quota: Arc<Quota>,
+    bytes: usize,
+}
+
+impl Charge {
+    pub fn new(quota: Arc<Quota>) -> Self {
+        Self { quota, bytes: 0 }
+    }
+
+    pub fn add(&mut self, bytes: usize) -> Answer<()> {
+        let max = self.quota.max_bytes.load(Relaxed);
+        let added =
+            self.quota.read_bytes.fetch_update(Relaxed, Relaxed, |used| Some(used + bytes).filter(|&sum| sum <= max));
+        added.map(|_| self.bytes += bytes).map_err(|_| Fault::exhausted("cachedBytes", Size(max)))
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.quota.read_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 

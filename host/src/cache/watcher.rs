@@ -13,7 +13,7 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::list::Reader;
-use super::{Status, Store};
+use super::{MAX_LAG, Status, Store};
 use crate::api::{Route, json};
 use crate::clusters::{Cluster, Request, Served, display_name, fault_of_status};
 use crate::fault::{Answer, Class, Fault};
@@ -35,7 +35,7 @@ struct Event<'a> {
 }
 
 pub async fn run(store: Arc<Store>) {
-    let mut watcher = Watcher { store: &store, resume_from: None, failure: None };
+    let mut watcher = Watcher { store: &store, resume_from: None, failure: None, last_in_step: Instant::now() };
     let mut retry = FIRST_RETRY;
     loop {
         if let Err(fault) = store.cluster.check_ready() {
@@ -46,8 +46,14 @@ pub async fn run(store: Arc<Store>) {
         let started = Instant::now();
         let ended = tokio::select! {
             ended = watcher.follow() => ended,
-            () = store.cluster.until_ready_is(false) => continue,
+            () = store.cluster.until_ready_is(false) => Ok(()),
         };
+        if store.status() == Status::Synced {
+            watcher.last_in_step = Instant::now();
+        }
+        if store.cluster.check_ready().is_err() {
+            continue;
+        }
         if let Err(fault) = ended {
             watcher.note(fault);
         }
@@ -66,6 +72,7 @@ struct Watcher<'a> {
     resume_from: Option<String>,
     /// The reason last logged, so that a lasting failure is logged once.
     failure: Option<String>,
+    last_in_step: Instant,
 }
 
 impl Watcher<'_> {
@@ -80,6 +87,10 @@ impl Watcher<'_> {
         let reader = Reader { cluster, resource, served: &served, timeout: PAGE_TIMEOUT, user: None };
         let route = self.route()?;
 
+        // By now the ledgers count on a list, and etcd has probably compacted the version away.
+        if self.last_in_step.elapsed() > MAX_LAG / 2 {
+            self.resume_from = None;
+        }
         // After a restore the server's versions are lower, and a watch from ours would skip events silently.
         if let Some(ours) = self.resume_from.as_ref().and_then(|version| version.parse::<u64>().ok())
             && reader.current_version(&route).await?.parse().is_ok_and(|theirs: u64| theirs < ours)

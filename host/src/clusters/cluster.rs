@@ -1,5 +1,6 @@
 //! One API server, across rotations of its credentials.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -64,9 +65,7 @@ impl Health {
 pub struct Cluster {
     pub id: ClusterId,
     pub name: Arc<str>,
-    pub operators_share: Share,
-    /// Apart from the operator's, so that tenants' slow calls cannot use that up.
-    pub tenants_share: Share,
+
     /// Cancelled when the member is removed or replaced.
     pub closed: CancellationToken,
     connection: RwLock<Arc<Connection>>,
@@ -75,6 +74,7 @@ pub struct Cluster {
     probed: Mutex<Option<(Instant, Instant)>>,
     suspected: Notify,
     discovery: Discovery,
+    shares: Mutex<HashMap<Arc<str>, Arc<Share>>>,
 }
 
 impl PartialEq for Cluster {
@@ -98,8 +98,7 @@ impl Cluster {
         Arc::new(Self {
             id: ClusterId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
             name,
-            operators_share: Share::default(),
-            tenants_share: Share::default(),
+            shares: Mutex::default(),
             closed: CancellationToken::new(),
             connection: RwLock::new(Arc::new(connection)),
             health: watch::Sender::default(),
@@ -117,6 +116,11 @@ impl Cluster {
     pub fn rotate(&self, connection: Connection) {
         *self.connection.write() = Arc::new(connection);
         self.suspected.notify_one();
+    }
+
+    /// Each tenant has its own, as the operator does, so that nobody's slow calls use up another's.
+    pub fn share_of(&self, tenant: &Arc<str>) -> Arc<Share> {
+        self.shares.lock().entry(tenant.clone()).or_default().clone()
     }
 
     pub fn health(&self) -> Health {

@@ -55,9 +55,11 @@ pub fn fault_of_status(code: Option<u16>, body: &str, written: Option<&str>) -> 
         _ => (Class::Unavailable, "ServerError"),
     };
     // The server and its webhooks quote the values that they reject.
+    let is_from_rbac =
+        code == 403 && status.message.starts_with("secrets ") && status.message.contains(" is forbidden: User \"");
     let may_quote_a_secret = written == Some("secrets")
         && !matches!(class, Class::NotFound | Class::AlreadyExists | Class::Conflict)
-        && !status.message.contains("\" cannot ");
+        && !is_from_rbac;
     let message = if may_quote_a_secret {
         let causes = status.details.causes.iter().map(|cause| format!(", {} at {}", cause.reason, cause.field));
         format!("the server answered {code} for a Secret{}; its message is withheld", causes.collect::<String>())
@@ -89,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_rejected_secret_is_not_quoted() {
-        let body = r#"{"message": "bad: hunter2", "details": {"causes": [{"field": "data.a", "reason": "TooLong"}]}}"#;
+        let body = r#"{"message": "value \"hunter2\" cannot be used", "details": {"causes": [{"field": "data.a", "reason": "TooLong"}]}}"#;
         let message = fault_of_status(Some(422), body, Some("secrets")).message;
         assert!(message.contains("TooLong at data.a") && !message.contains("hunter2"), "{message}");
     }

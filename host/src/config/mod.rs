@@ -30,13 +30,19 @@ const MAX_WORKERS: usize = 2048;
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
+    #[serde(deserialize_with = "section")]
     pub workers: Workers,
     pub request_timeout: Span,
     pub watch_linger: Span,
+    #[serde(deserialize_with = "section")]
     pub limits: LimitOverrides,
+    #[serde(deserialize_with = "section")]
     pub plugins: BTreeMap<String, PluginConfig>,
+    #[serde(deserialize_with = "section")]
     pub helm: HelmConfig,
+    #[serde(deserialize_with = "section")]
     pub credential_commands: Vec<CredentialCommand>,
+    #[serde(deserialize_with = "section")]
     pub tenants: BTreeMap<String, Tenant>,
 }
 
@@ -66,14 +72,21 @@ pub struct Workers {
 
 impl Default for Workers {
     fn default() -> Self {
-        Self { total: 192, hub: 32, per_member: 4 }
+        Self { total: 192, hub: 48, per_member: 8 }
     }
 }
 
 impl Workers {
-    /// How many of a cluster's own keys may run at once, and how many calls from other keys may wait for it.
+    /// How many of a cluster's own keys may run at once.
     pub fn share(&self, cluster: &str) -> usize {
         if cluster.is_empty() { self.hub } else { self.per_member }
+    }
+
+    /// How many of them may be one plugin's, and how many calls from other keys may wait for the cluster.
+    /// It is half, so that a stuck plugin leaves room for others, and a stuck member for other members.
+    pub fn plugin_share(&self, cluster: &str, concurrency: usize) -> usize {
+        let of_concurrency = if cluster.is_empty() { concurrency } else { concurrency.div_ceil(2) };
+        self.share(cluster).div_ceil(2).min(of_concurrency)
     }
 }
 
@@ -81,8 +94,10 @@ impl Workers {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginConfig {
+    #[serde(deserialize_with = "section")]
     pub settings: Map<String, Value>,
     pub paused: bool,
+    #[serde(deserialize_with = "section")]
     pub limits: LimitOverrides,
     #[serde(deserialize_with = "narrowing")]
     pub clusters: Option<ClusterChoice>,
@@ -92,28 +107,37 @@ pub struct PluginConfig {
     pub rules: Option<Vec<Rule>>,
 }
 
+/// A key with nothing under it, as when its entries are commented out, is an empty section.
+fn section<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(input)?.unwrap_or_default())
+}
+
 /// A key whose last entry was deleted allows nothing. Only leaving the key out allows everything.
 fn narrowing<'de, D: serde::Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<Option<T>, D::Error> {
-    Ok(Some(Option::deserialize(input)?.unwrap_or_default()))
+    section(input).map(Some)
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tenant {
     pub directory: PathBuf,
+    #[serde(deserialize_with = "section")]
     pub clusters: ClusterChoice,
+    #[serde(deserialize_with = "section")]
     pub namespaces: Vec<String>,
+    #[serde(deserialize_with = "section")]
     pub rules: Vec<Rule>,
     pub impersonate: String,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "section")]
     pub limits: LimitOverrides,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "section")]
     pub plugins: BTreeMap<String, TenantPlugin>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct TenantPlugin {
+    #[serde(deserialize_with = "section")]
     pub settings: Map<String, Value>,
     pub paused: bool,
 }

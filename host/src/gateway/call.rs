@@ -83,6 +83,21 @@ pub enum Call {
 }
 
 impl Call {
+    /// An upper estimate of what the host keeps in order to wake the key for this call.
+    pub fn tracked_size(&self) -> usize {
+        /// The entries in the scheduler's tables, and how much larger options are once parsed.
+        const NOTE_BYTES: usize = 400;
+        const PARSED_FACTOR: usize = 16;
+        match self {
+            Self::Get { name, options, .. } | Self::Write { name, options, .. } => {
+                NOTE_BYTES + name.len() + options.len() * PARSED_FACTOR
+            }
+            Self::List { options, .. } => NOTE_BYTES + options.len() * PARSED_FACTOR,
+            Self::Member { .. } | Self::Emit { .. } | Self::Helm { .. } => NOTE_BYTES,
+            _ => 0,
+        }
+    }
+
     pub fn size(&self) -> usize {
         let size = |at: &Collection| at.cluster.len() + at.api_version.len() + at.resource.len() + at.namespace.len();
         match self {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Collection, Run};
 use crate::api::{Resource, check_dns_label, check_segment};
-use crate::cache::Reach;
+use crate::cache::{Reach, Scope};
 use crate::clusters::{Cluster, HUB, Member, Share, display_name};
 use crate::fault::{Answer, Class, Fault, shorten};
 use crate::grant::{Access, Grant, Place};
@@ -36,6 +36,10 @@ impl Run {
     /// A listing outlives the call that made it, and the grant may have been revoked since.
     pub(super) fn check_may_list(&self, at: &Collection) -> Answer<()> {
         self.check(at, Use { verbs: &["list"], ..Use::default() }).map(drop)
+    }
+
+    pub(super) fn may_get(&self, at: &Collection, name: &str) -> bool {
+        self.check(at, Use { verbs: &["get"], name, ..Use::default() }).is_ok()
     }
 
     fn check(&self, at: &Collection, used: Use) -> Answer<(Resource, Reach, Option<Arc<Member>>)> {
@@ -126,16 +130,16 @@ impl Run {
         self.services.policy.current().config.request_timeout.0
     }
 
-    fn share_of<'a>(&self, cluster: &'a Cluster) -> (&'a Share, usize) {
-        let share = if self.plugin.tenant.is_empty() { &cluster.operators_share } else { &cluster.tenants_share };
-        (share, self.services.policy.current().config.workers.share(&cluster.name))
+    fn share_of(&self, cluster: &Cluster) -> (Arc<Share>, usize) {
+        let workers = self.services.policy.current().config.workers;
+        (cluster.share_of(&self.plugin.tenant), workers.plugin_share(&cluster.name, self.terms().limits.concurrency))
     }
 
     /// Does work that waits for a cluster, within that cluster's share of the workers.
     pub(super) async fn within_share<T>(&self, cluster: &Cluster, work: impl Future<Output = Answer<T>>) -> Answer<T> {
         let (share, size) = self.share_of(cluster);
-        // The queue already limits how many of a cluster's own keys run, but for each tenant apart.
-        if self.plugin.tenant.is_empty() && self.key.origin.lane.cluster == cluster.name {
+        // The queue already limits how many of a cluster's own keys run.
+        if self.key.origin.lane.cluster == cluster.name {
             work.await
         } else if let Some(_permit) = share.enter(size).await {
             work.await
@@ -161,6 +165,24 @@ impl Run {
                     self.services.tracker.depend(&self.key, topic, Filter::Always);
                 }
                 self.share_of(cluster).0.owe_wake_up();
+            }
+        }
+        answer
+    }
+
+    /// As [`waiting_for`](Self::waiting_for). If the kind is missing, the key wakes when its CRD comes.
+    pub(super) async fn waiting_for_kind<T>(
+        &mut self,
+        cluster: &Arc<Cluster>,
+        resource: &Resource,
+        work: impl Future<Output = Answer<T>>,
+    ) -> Answer<T> {
+        let answer = self.waiting_for(cluster, work).await;
+        if answer.as_ref().is_err_and(|fault| fault.reason == Fault::KIND_MISSING) {
+            // A watch does the waiting. It is on a name that no object can have.
+            let scope = Scope { name: ".".into(), payer: self.account.quota.clone(), ..Scope::default() };
+            if let Ok(watch) = self.services.cache.watch(cluster, resource, scope) {
+                self.services.tracker.depend(&self.key, Topic::Status(watch.id), Filter::Objects(watch, None));
             }
         }
         answer

@@ -18,7 +18,7 @@ pub use budget::{Account, Accounts};
 pub use call::{Call, Collection, HelmAction, Level, Verb};
 pub use events::RecentEvents;
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Charge};
 use crate::clusters::Clusters;
 use crate::config::{Limits, LivePolicy};
 use crate::fault::{Answer, Class, Fault, shorten};
@@ -75,13 +75,15 @@ pub struct Trace {
     /// The deepest chain of writes that this reconcile added to.
     pub chain: Chain,
     pub applies: Applies,
+    pub charge: Option<Charge>,
 }
 
 impl Run {
     pub fn new(services: Arc<Services>, plugin: Arc<Plugin>, key: Key) -> Self {
         let account = services.accounts.of(&plugin);
         let causes = services.tracker.with_notes(&key, |notes| std::mem::take(&mut notes.causes));
-        Self { services, plugin, key, account, causes, trace: Trace::default() }
+        let trace = Trace { charge: account.quota.clone().map(Charge::new), ..Trace::default() };
+        Self { services, plugin, key, account, causes, trace }
     }
 
     fn terms(&self) -> Arc<Terms> {
@@ -101,6 +103,8 @@ impl Session {
     /// The outer error is a spent budget of this reconcile, which ends it. The inner one is for the plugin.
     pub async fn call(&mut self, call: Call) -> Result<Answer<Option<Vec<u8>>>, Fault> {
         self.spent.charge(&call, &self.limits)?;
+        let charge = self.run.as_mut().and_then(|run| run.trace.charge.as_mut());
+        charge.map_or(Ok(()), |charge| charge.add(call.tracked_size()))?;
         let answer = self.dispatch(call).await;
         match (&answer, &mut self.run) {
             (Ok(Some(bytes)), _) => self.spent.charge_bytes(bytes.len(), &self.limits)?,

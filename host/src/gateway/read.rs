@@ -105,7 +105,10 @@ impl Run {
         let pending = self.own_writes(watch, &lookup).await?;
         let everything = Selection::default();
         let selection = lookup.query.as_ref().map_or(&everything, |query| &query.selection);
-        watch.prepare(selection);
+        // A tenant does not get to spend the indexes of the operator's watches.
+        if watch.scope.payer == self.account.quota {
+            watch.prepare(selection);
+        }
 
         let (tracker, contents) = (&self.services.tracker, watch.read());
         let served = contents.check_synced().map_err(|mut fault| {
@@ -181,7 +184,7 @@ impl Run {
 
     async fn fetch(
         &mut self,
-        cluster: &Cluster,
+        cluster: &Arc<Cluster>,
         resource: &Resource,
         name: &ObjectName,
         user: Option<Arc<str>>,
@@ -192,7 +195,7 @@ impl Run {
             served.check_namespace(name.namespace(), false)?;
             Reader { cluster, resource, served, timeout, user }.get(name).await
         };
-        Ok(self.waiting_for(cluster, fetching).await?.map(Arc::new))
+        Ok(self.waiting_for_kind(cluster, resource, fetching).await?.map(Arc::new))
     }
 
     async fn list_live(&mut self, target: &Target, namespace: &str, selection: &Selection) -> Answer<Vec<Arc<Object>>> {
@@ -204,8 +207,8 @@ impl Run {
             let route = Route::collection(resource, namespace)?.with("labelSelector", selection.labels.as_str());
             let (mut objects, mut bytes, max) = (Vec::new(), 0, terms.limits.host_call_bytes);
             let keep = |object: Object| {
+                bytes += object.json().len();
                 if selection.matches(&object) {
-                    bytes += object.json().len();
                     objects.push(Arc::new(object));
                 }
                 if bytes > max.0 { Err(Fault::exhausted("hostCallBytes", max)) } else { Ok(()) }
@@ -214,6 +217,6 @@ impl Run {
             objects.sort_by(|a, b| a.name.cmp(&b.name));
             Ok(objects)
         };
-        self.waiting_for(cluster, listing).await
+        self.waiting_for_kind(cluster, resource, listing).await
     }
 }

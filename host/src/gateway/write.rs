@@ -46,7 +46,7 @@ impl Run {
         loop {
             let used = Use { verbs: write.verbs(), name: &write.name, subresource: &write.options.subresource };
             let target = self.open(at, used)?;
-            match self.carry_out(&target, &ObjectName::new(&at.namespace, &write.name), &write).await {
+            match self.carry_out(&target, at, &write).await {
                 Err(fault)
                     if fault.class == Class::AlreadyExists && write.has_generated_name && attempts < NAME_ATTEMPTS => {}
                 answer => return answer.map(|reply| (verb != Verb::Delete).then(|| reply.into_bytes())),
@@ -56,18 +56,25 @@ impl Run {
         }
     }
 
-    async fn carry_out(&mut self, target: &Target, name: &ObjectName, write: &Write) -> Answer<String> {
+    async fn carry_out(&mut self, target: &Target, at: &Collection, write: &Write) -> Answer<String> {
+        let name = &ObjectName::new(&at.namespace, &write.name);
         if write.options.dry_run || name.name().is_empty() {
             self.pace(write.verb).await?;
             return Ok(self.send(target, name, write).await?.into_json());
         }
         let (grant, is_apply) = (self.terms().grant.clone(), write.verb == Verb::Apply);
         let before = match write.verb {
-            // If the watch cannot answer, the apply goes ahead, and the key wakes when it can.
-            Verb::Apply => self.get_cached(target, name, &Projection::default()).await.ok().flatten(),
-            Verb::Create | Verb::Delete => None,
-            Verb::Update | Verb::Patch => self.peek(target, name),
+            Verb::Apply => match self.get_cached(target, name, &Projection::default()).await {
+                Err(fault) if fault.class == Class::Exhausted => return Err(fault),
+                // If the watch cannot answer, the apply goes ahead, and the key wakes when it can.
+                found => found.ok().flatten(),
+            },
+            // A skipped write is answered from the cache, so it must be an object that the plugin may read.
+            Verb::Update | Verb::Patch if self.may_get(at, name.name()) => self.peek(target, name),
+            _ => None,
         };
+        // Other subresources have a kind of their own.
+        let before = before.filter(|_| matches!(write.options.subresource.as_str(), "" | "status"));
         self.check_grant_is_still(&grant)?;
         let applied_key =
             || (target.cluster.id, format!("{}/{}", target.resource, write.options.subresource), name.clone());
@@ -197,7 +204,7 @@ impl Run {
             }
             Ok((cluster.send(&request, Some(resource), timeout).await?, served))
         };
-        let (Reply { status, body }, served) = self.waiting_for(cluster, sending).await?;
+        let (Reply { status, body }, served) = self.waiting_for_kind(cluster, resource, sending).await?;
         self.wake_those_turned_away(cluster);
         self.services.metrics.count_write(self.key.plugin(), write.verb.name());
         let object = Object::parse(&body, resource.api_version(), &served.kind).ok();

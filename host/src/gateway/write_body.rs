@@ -103,7 +103,9 @@ impl Write {
             }
         }
         // Writing managedFields, or all of the metadata, would let a plugin pose as another field manager.
-        let is_managed = |path: &str| matches!(path, "" | "/metadata") || path.starts_with("/metadata/managedFields");
+        // The server skips whatever comes before a path's first slash.
+        let is_managed =
+            |path: &str| !path.starts_with('/') || path == "/metadata" || path.starts_with("/metadata/managedFields");
         let mut paths = self.operations().map(|operation| &operation["path"]);
         if self.body["metadata"].get("managedFields").is_some()
             || paths.any(|path| path.as_str().is_some_and(is_managed))

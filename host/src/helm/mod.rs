@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -29,11 +30,36 @@ struct Running<K> {
     waiters: HashMap<K, bool>,
 }
 
+/// A failed upgrade still changes workloads, which wakes its key and would end that key's backoff.
+/// So the same job gets the same failure until a pause of its own has passed.
+struct Setback {
+    job: Job,
+    fault: Fault,
+    pause: Duration,
+    at: Instant,
+}
+
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(300);
+
 struct State<K> {
     running: HashMap<ReleaseId, Running<K>>,
     results: HashMap<K, Vec<Finished>>,
+    setbacks: HashMap<ReleaseId, Setback>,
     /// The running jobs that have got a slot.
     active: usize,
+}
+
+impl<K> State<K> {
+    fn note_ending(&mut self, id: &ReleaseId, job: &Job, result: &Answer<Vec<u8>>) {
+        let last = self.setbacks.remove(id).filter(|last| last.job == *job);
+        self.setbacks.retain(|_, setback| setback.at.elapsed() < MAX_PAUSE * 3);
+        if let Some(fault) = result.as_ref().err().filter(|fault| fault.reason == "HelmFailed") {
+            let pause = last.map_or(FIRST_PAUSE, |last| (last.pause * 2).min(MAX_PAUSE));
+            self.setbacks
+                .insert(id.clone(), Setback { job: job.clone(), fault: fault.clone(), pause, at: Instant::now() });
+        }
+    }
 }
 
 /// `K` identifies a caller, to keep its results and to wake it.
@@ -47,7 +73,8 @@ pub struct Helm<K> {
 
 impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
     pub fn new(policy: LivePolicy, downloads: PathBuf, wake: impl Fn(&K) + Send + Sync + 'static) -> Self {
-        let state = Mutex::new(State { running: HashMap::new(), results: HashMap::new(), active: 0 });
+        let state =
+            Mutex::new(State { running: HashMap::new(), results: HashMap::new(), setbacks: HashMap::new(), active: 0 });
         Self { state, slot_freed: Notify::new(), policy, downloads, wake: Box::new(wake) }
     }
 
@@ -63,6 +90,11 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
         let mut results = state.results.get(caller).into_iter().flatten();
         if let Some((_, _, result)) = results.find(|(about, asked, _)| (about, asked) == (&id, &job)) {
             return Some(result.clone());
+        }
+        if let Some(setback) =
+            state.setbacks.get(&id).filter(|setback| setback.job == job && setback.at.elapsed() < setback.pause)
+        {
+            return Some(Err(setback.fault.clone()));
         }
         let running = state.running.entry(id.clone()).or_insert_with(|| {
             tokio::spawn(self.clone().run(id, cluster, release, job.clone()));
@@ -91,6 +123,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
             state.active -= 1;
             if job != Job::Inspect {
                 state.results.values_mut().for_each(|results| results.retain(|(about, _, _)| *about != id));
+                state.note_ending(&id, &job, &result);
             }
             let waiters = state.running.remove(&id).map(|running| running.waiters).unwrap_or_default();
             for (caller, _) in waiters.iter().filter(|(_, asked_for_it)| **asked_for_it) {

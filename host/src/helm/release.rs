@@ -115,22 +115,29 @@ impl Session<'_> {
         }
         // First, so that nothing is undone for an install that could not follow.
         let archive = chart.archive(source, &self.helm, downloads).await?;
+        let applying = self.applying_flags().await?;
         if let Some(state) = found {
-            self.recover(&state).await?;
+            self.recover(&state, applying).await?;
         }
         let values =
             child::memory_file(&json::encode(&values)).map_err(|error| failure("HelmFailed", error.to_string()))?;
         let (archive, values_flag) = (archive.to_string_lossy(), format!("--values={}", child::path_to(&values)));
-        let flags = [&archive, "--install", "--create-namespace", "--reset-values", KEPT_REVISIONS, &values_flag];
-        self.run(&["upgrade"], &flags).await?;
+        let flags = [&archive, "--install", "--create-namespace", "--reset-values", &values_flag];
+        self.run(&["upgrade"], &[&flags, applying].concat()).await?;
         self.inspect()
             .await?
             .map(Some)
             .ok_or_else(|| failure("HelmFailed", "the release vanished after its install".into()))
     }
 
+    /// Helm 4 would apply on the server, which overwrites existing CRDs and fails on a hand-edited field.
+    async fn applying_flags(&self) -> Answer<&'static [&'static str]> {
+        let is_helm_3 = self.helm.run(&["version", "--short"]).await?.starts_with(b"v3");
+        Ok(if is_helm_3 { &[KEPT_REVISIONS] } else { &[KEPT_REVISIONS, "--server-side=false"] })
+    }
+
     /// Helm refuses to upgrade a release that an interrupted run left pending.
-    async fn recover(&self, state: &State) -> Answer<()> {
+    async fn recover(&self, state: &State, applying: &[&str]) -> Answer<()> {
         #[derive(Deserialize)]
         struct Revision {
             revision: u64,
@@ -145,9 +152,10 @@ impl Session<'_> {
         let history: Vec<Revision> = self.query(&["history"]).await?.unwrap_or_default();
         let settled = history.iter().filter(|past| !past.status.starts_with("pending"));
         match settled.max_by_key(|past| (past.status == "deployed", past.revision)) {
-            Some(past) => {
-                self.run(&["rollback"], &[&past.revision.to_string(), "--no-hooks", KEPT_REVISIONS]).await.map(drop)
-            }
+            Some(past) => self
+                .run(&["rollback"], &[&[&past.revision.to_string(), "--no-hooks"], applying].concat())
+                .await
+                .map(drop),
             None => self.uninstall(&["--no-hooks"]).await,
         }
     }

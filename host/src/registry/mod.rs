@@ -105,7 +105,7 @@ impl Registry {
     /// While the hub cannot say who the members are, they stay as they were.
     fn sync(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        let confirmed = state.ledger.clone().into_confirmed(&self.cache);
+        let (confirmed, _) = state.ledger.clone().into_confirmed(&self.cache);
         state.ledger.forget(&confirmed);
         let pending = state.ledger.list(self.clusters.hub.id, &self.watch.resource, "");
         let objects = {

@@ -36,6 +36,11 @@ impl Capacities {
         let is_crashing = |plugin: &Arc<Plugin>| plugin.crashes.load(Relaxed) >= CRASHES_BEFORE_BACKOFF;
         match group {
             Group::Cluster { name, .. } => table.workers.share(name),
+            Group::PluginOnCluster { plugin, cluster } => {
+                let concurrency =
+                    table.plugins.get(plugin).and_then(|plugin| table.concurrency.get(&Accounts::holder(plugin)));
+                table.workers.plugin_share(cluster, concurrency.copied().unwrap_or(usize::MAX))
+            }
             Group::Plugin(id) if table.plugins.get(id).is_some_and(is_crashing) => 1,
             _ => table.concurrency.get(group).copied().unwrap_or(usize::MAX),
         }

@@ -38,7 +38,8 @@ pub async fn follow(services: Arc<Services>, roster: Roster, capacities: Arc<Cap
     };
     loop {
         let running = plugins.borrow_and_update().clone();
-        capacities.set(policy.borrow_and_update().config.workers, &running);
+        policy.mark_unchanged();
+        capacities.set(services.policy.current().config.workers, &running);
         services.metrics.set_plugins(running.keys().map(|id| &**id));
         sources.sync(&running);
         services.tracker.queue.recheck();
@@ -154,7 +155,7 @@ impl Sources {
         accounts.retain(|holder| match holder {
             Group::Tenant(name) => policy.config.tenants.contains_key(&**name),
             Group::Plugin(id) => running.contains_key(id),
-            Group::Cluster { .. } => false,
+            _ => false,
         });
     }
 }

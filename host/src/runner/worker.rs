@@ -101,6 +101,7 @@ impl Workers {
             self.services.helm.forget_results(|caller| caller == key);
         }
         let (hold, was_slowed) = self.services.tracker.with_notes(key, |notes| {
+            notes.charge = trace.charge.take();
             if outcome == Outcome::Failed {
                 // A failed run may not have got to everything, and its retry has the same causes.
                 notes.applies.extend(trace.applies.drain());

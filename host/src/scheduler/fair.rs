@@ -21,12 +21,17 @@ pub enum Group {
         tenant: Arc<str>,
         name: Arc<str>,
     },
+    PluginOnCluster {
+        plugin: Arc<str>,
+        cluster: Arc<str>,
+    },
 }
 
 impl Lane {
-    pub fn groups(&self) -> [Group; 3] {
+    pub fn groups(&self) -> [Group; 4] {
         let cluster = Group::Cluster { tenant: self.tenant.clone(), name: self.cluster.clone() };
-        [Group::Tenant(self.tenant.clone()), Group::Plugin(self.plugin.clone()), cluster]
+        let both = Group::PluginOnCluster { plugin: self.plugin.clone(), cluster: self.cluster.clone() };
+        [Group::Tenant(self.tenant.clone()), Group::Plugin(self.plugin.clone()), cluster, both]
     }
 }
 

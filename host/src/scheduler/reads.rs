@@ -74,8 +74,8 @@ impl<K: Clone + Eq + Hash, T: Clone + Eq + Hash, F: PartialEq> Reads<K, T, F> {
     }
 
     /// Adds the readers of a topic for which a change to it matters.
-    pub fn affected(&self, topic: &T, matters: impl Fn(&F) -> bool, keys: &mut impl Extend<K>) {
-        let pick = |(key, filters): (&K, &Vec<F>)| filters.iter().any(&matters).then(|| key.clone());
+    pub fn affected(&self, topic: &T, mut matters: impl FnMut(&F) -> bool, keys: &mut impl Extend<K>) {
+        let mut pick = |(key, filters): (&K, &Vec<F>)| filters.iter().any(&mut matters).then(|| key.clone());
         match self.readers.get(topic) {
             Some(Readers::One(key, filters)) => keys.extend(pick((key, filters))),
             Some(Readers::Many(readers)) => keys.extend(readers.iter().filter_map(pick)),

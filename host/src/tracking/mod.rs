@@ -87,6 +87,9 @@ impl Tracker {
     pub fn begin(&self, key: &Key) -> Option<Arc<Source>> {
         let mut state = self.state.lock();
         state.reads.clear(key);
+        if let Some(notes) = state.notes.get_mut(key) {
+            notes.charge = None;
+        }
         source_of(&state.sources_by_origin, key).cloned()
     }
 
@@ -100,6 +103,7 @@ impl Tracker {
             // Its unconfirmed writes stay, for a new object of the same name.
             if let Some(notes) = state.notes.get_mut(key) {
                 notes.causes.clear();
+                notes.charge = None;
                 (notes.applies, notes.failure, notes.immediate_runs, notes.is_slowed) = Default::default();
             }
         }
@@ -145,8 +149,11 @@ impl Tracker {
             pending.map(|(key, notes)| (key.clone(), notes.ledger.clone())).collect()
         };
         for (key, ledger) in ledgers {
-            let confirmed = ledger.into_confirmed(cache);
+            let (confirmed, has_missed_deletion) = ledger.into_confirmed(cache);
             self.with_notes(&key, |notes| notes.ledger.forget(&confirmed));
+            if has_missed_deletion {
+                self.wake(&key);
+            }
         }
         self.loops.lock().forget_old();
         let notes = &mut self.state.lock().notes;
@@ -170,12 +177,9 @@ impl Tracker {
 impl cache::Observer for Tracker {
     fn object_changed(&self, store: &Store, change: &Change) {
         let (mut state, mut keys, mut leaving) = (self.state.lock(), HashSet::new(), Vec::new());
+        let mut sieve = topic::Sieve::new(change);
         for slot in change.slots {
-            state.reads.affected(
-                &Topic::Objects(store.id, slot.clone()),
-                |filter| filter.passes_change(change),
-                &mut keys,
-            );
+            state.reads.affected(&Topic::Objects(store.id, slot.clone()), |filter| sieve.passes(filter), &mut keys);
         }
         for source in state.sources_by_store.get(&store.id).into_iter().flatten() {
             let key = || source.key(change.name);

@@ -1,18 +1,15 @@
 //! What the host remembers about a key between reconciles.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
 use tokio::time::Instant;
 
 use crate::api::ObjectName;
-use crate::cache::Ledger;
+use crate::cache::{Charge, Ledger, MAX_LAG};
 use crate::clusters::ClusterId;
 
-/// Enough to tell a loop from outside changes. Any further cause counts as an outside one.
+/// Enough to tell a loop from outside changes.
 const MAX_CAUSES: usize = 8;
-/// Longer than a working watch lags.
-const QUIET_LIFETIME: Duration = Duration::from_secs(300);
 
 /// One version of one object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,6 +42,8 @@ pub struct Notes {
     /// Reconciles in a row that asked to run again at once.
     pub immediate_runs: u32,
     pub is_slowed: bool,
+    /// What a tenant pays for the key's tracked reads.
+    pub charge: Option<Charge>,
     quiet: HashMap<Version, Instant>,
     /// A write's event can overtake its reply, so events for that object wait here for the reply.
     in_flight: Option<(ClusterId, ObjectName, Vec<Version>)>,
@@ -66,7 +65,7 @@ impl Notes {
         }
         if self.causes.len() < MAX_CAUSES {
             self.causes.push(cause);
-        } else {
+        } else if cause.is_none() {
             self.causes[0] = None;
         }
         true
@@ -89,13 +88,14 @@ impl Notes {
         if self.ledger.is_empty() {
             self.quiet = HashMap::new();
         }
-        self.quiet.retain(|_, written| written.elapsed() < QUIET_LIFETIME);
+        self.quiet.retain(|_, written| written.elapsed() < MAX_LAG);
         !self.ledger.is_empty()
             || !self.applies.is_empty()
             || !self.causes.is_empty()
             || self.failure.is_some()
             || self.immediate_runs > 0
             || self.is_slowed
+            || self.charge.is_some()
             || self.in_flight.is_some()
     }
 }

@@ -1,5 +1,6 @@
 //! What a key can depend on.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::api::{Projection, Selection};
@@ -25,7 +26,7 @@ pub enum Topic {
     Settings(Arc<str>),
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Query {
     pub selection: Selection,
     pub fields: Projection,
@@ -42,17 +43,42 @@ pub enum Filter {
 }
 
 impl Filter {
-    pub fn passes_change(&self, change: &Change) -> bool {
-        let Self::Objects(_, Some(query)) = self else { return true };
-        match [change.old, change.new].map(|object| object.filter(|object| query.selection.matches(object))) {
-            [Some(old), Some(new)] => query.fields.sees_change(old, new),
-            [old, new] => old.or(new).is_some(),
-        }
-    }
-
     pub fn passes_member(&self, versions: [Option<&Member>; 2]) -> bool {
         let Self::Members(grant) = self else { return true };
         versions.into_iter().flatten().any(|member| grant.sees(Place::Member(&member.labels)))
+    }
+}
+
+/// Tests one change against its readers' filters, while every other wake-up waits.
+pub struct Sieve<'a> {
+    change: &'a Change<'a>,
+    verdicts: HashMap<Arc<Query>, bool>,
+    bytes_left: usize,
+}
+
+impl<'a> Sieve<'a> {
+    /// A few milliseconds of parsing. The readers that it does not reach are woken, as in any doubtful case.
+    const MAX_BYTES: usize = 8 << 20;
+
+    pub fn new(change: &'a Change<'a>) -> Self {
+        Self { change, verdicts: HashMap::new(), bytes_left: Self::MAX_BYTES }
+    }
+
+    pub fn passes(&mut self, filter: &Filter) -> bool {
+        let Filter::Objects(_, Some(query)) = filter else { return true };
+        if let Some(&verdict) = self.verdicts.get(query) {
+            return verdict;
+        }
+        let versions = [self.change.old, self.change.new];
+        let size: usize = versions.iter().flatten().map(|object| object.json().len()).sum();
+        let Some(left) = self.bytes_left.checked_sub(size * (query.selection.term_count() + 1)) else { return true };
+        self.bytes_left = left;
+        let verdict = match versions.map(|object| object.filter(|object| query.selection.matches(object))) {
+            [Some(old), Some(new)] => query.fields.sees_change(old, new),
+            [old, new] => old.or(new).is_some(),
+        };
+        self.verdicts.insert(query.clone(), verdict);
+        verdict
     }
 }
 

@@ -29,6 +29,10 @@ pub const KINDS: [Type; 14] = [
     chaos("TimeChaos", "timechaos"),
 ];
 
+/// On the members that belong to a RemoteCluster. Both plugins reach no others.
+pub const MEMBER_LABEL: (&str, &str) = ("chaos-mesh.org/remote-cluster", "true");
+pub const MEMBERS: &str = "chaos-mesh.org/remote-cluster=true";
+
 pub const COPY_LABEL: (&str, &str) = ("chaos-mesh.org/controlled-by", "remote-chaos");
 pub const COPY_SELECTOR: &str = "chaos-mesh.org/controlled-by=remote-chaos";
 /// On a copy: the hub that made it, and the UID of its parent there.
@@ -78,16 +82,25 @@ pub struct Record {
     pub stage: Stage,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub copy_uid: String,
+    /// Where the member's name led then. If it now leads elsewhere, a missing copy proves nothing.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub server: String,
 }
 
 impl Record {
-    pub fn new(parent: &Chaos, cluster: &str, stage: Stage, copy_uid: &str) -> Self {
-        Self { parent_uid: parent.uid().into(), cluster: cluster.into(), stage, copy_uid: copy_uid.into() }
+    pub fn new(parent: &Chaos, cluster: &str, stage: Stage) -> Self {
+        Self {
+            parent_uid: parent.uid().into(),
+            cluster: cluster.into(),
+            stage,
+            copy_uid: String::new(),
+            server: String::new(),
+        }
     }
 
     /// None means that no copy was ever made.
     pub fn of(parent: &Chaos) -> Option<Self> {
-        let implied = |stage| Some(Self::new(parent, wanted_cluster(parent), stage, ""));
+        let implied = |stage| Some(Self::new(parent, wanted_cluster(parent), stage));
         match parent.annotation(RECORD_ANNOTATION).map(serde_json::from_str::<Self>) {
             Some(Ok(record)) => (record.parent_uid == parent.uid() && record.stage != Stage::Refused).then_some(record),
             // A damaged record is doubt, and doubt never injects.
@@ -134,13 +147,22 @@ pub fn maker<'a>(experiment: &'a Chaos, hub: &str) -> Maker<'a> {
     }
 }
 
+/// An experiment from before its would-be parent belongs to an earlier one, or to another hub's.
+fn is_older(experiment: &Chaos, parent: &Chaos) -> bool {
+    const CLOCK_SKEW_SECONDS: i64 = 2;
+    let created = |object: &Chaos| object.metadata.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second());
+    created(experiment) + CLOCK_SKEW_SECONDS < created(parent)
+}
+
 /// Whether an experiment on the parent's cluster, of the parent's kind and name, is its copy.
 pub fn is_copy_of(experiment: &Chaos, parent: &Chaos, hub: &str) -> bool {
     match maker(experiment, hub) {
         Maker::ThisHub(parent_uid) => parent_uid == parent.uid(),
-        Maker::Stock => {
-            Record::of(parent).is_none_or(|record| record.copy_uid.is_empty() || record.copy_uid == experiment.uid())
+        // A parent with a record of ours has only the copy that the record names.
+        Maker::Stock if parent.annotation(RECORD_ANNOTATION).is_some() => {
+            Record::of(parent).is_some_and(|record| record.copy_uid == experiment.uid())
         }
+        Maker::Stock => was_mirrored(parent) || !is_older(experiment, parent),
         Maker::Other => false,
     }
 }

@@ -4,7 +4,7 @@
 mod orphan;
 mod parent;
 
-use oarlock_chaos_common::{COPY_SELECTOR, FINALIZER, KINDS, REMOTE_CLUSTER, hub_identity_rule};
+use oarlock_chaos_common::{COPY_SELECTOR, FINALIZER, KINDS, MEMBERS, REMOTE_CLUSTER, hub_identity_rule};
 use oarlock_sdk::prelude::*;
 
 struct ChaosMonitor;
@@ -15,13 +15,13 @@ impl Plugin for ChaosMonitor {
             .finalizer(FINALIZER)
             // It creates nothing on the hub, but Chaos Mesh's webhook demands `create` of every writer.
             .allow(Rule::hub(KINDS, [Verb::Patch, Verb::Delete, Verb::Create]))
-            .allow(Rule::members("", KINDS, [Verb::Create, Verb::Patch, Verb::Delete]))
+            .allow(Rule::members(MEMBERS, KINDS, [Verb::Create, Verb::Patch, Verb::Delete]))
             .allow(Rule::hub([REMOTE_CLUSTER], [Verb::Get]))
             .allow(hub_identity_rule())
             .allow(Rule::events());
         KINDS.into_iter().fold(manifest, |manifest, kind| {
             manifest.reconcile(Source::hub(kind).matching("spec.remoteCluster!=")).reconcile(
-                Source::members("", kind).labels(COPY_SELECTOR).fields(&[
+                Source::members(MEMBERS, kind).labels(COPY_SELECTOR).fields(&[
                     "metadata.labels",
                     "metadata.annotations",
                     "metadata.deletionTimestamp",

@@ -16,6 +16,8 @@ struct Pair {
     parent: Chaos,
     record: Option<Record>,
     cluster: String,
+    /// The URL of the member's API server. None if there is no such member.
+    server: Option<String>,
     hub: String,
     parents: Api<Chaos>,
     copies: Api<Chaos>,
@@ -28,6 +30,7 @@ pub fn reconcile(cx: &Context, kind: Type, parent: Chaos, is_selected: bool) -> 
     let cluster = record.as_ref().map_or(wanted_cluster(&parent), |record| &record.cluster).to_owned();
     let pair = Pair {
         hub: hub_identity(cx)?,
+        server: member_server(cx, &cluster)?,
         parents: cx.hub().api_of(kind).namespace(parent.namespace()),
         copies: cx.cluster(&cluster).api_of(kind).namespace(parent.namespace()),
         remote_clusters: cx.hub().api_of(REMOTE_CLUSTER).fields(&["metadata.deletionTimestamp"]),
@@ -43,13 +46,45 @@ pub fn reconcile(cx: &Context, kind: Type, parent: Chaos, is_selected: bool) -> 
     })
 }
 
+fn member_server(cx: &Context, cluster: &str) -> Result<Option<String>> {
+    match cx.member(cluster) {
+        // No member can have such a name.
+        Err(error) if error.class() == ErrorClass::Invalid => Ok(None),
+        member => Ok(member?.map(|member| member.server)),
+    }
+}
+
 impl Pair {
     /// Whatever has the copy's name. Anything but our copy is confirmed live, because it leads to a decision.
     fn find(&self) -> Result<Option<Chaos>> {
-        match self.copies.get(self.parent.name())? {
-            Some(found) if self.owns(&found) => Ok(Some(found)),
-            _ => self.copies.live().get(self.parent.name()),
+        let (name, cluster) = (self.parent.name(), &self.cluster);
+        let server = self
+            .server
+            .as_ref()
+            .ok_or_else(|| stuck("ClusterUnknown", format!("no RemoteCluster named {cluster} is connected")))?;
+        // A member that has lost the kind's CRD has lost the copy with it.
+        let read = |copies: &Api<Chaos>| match copies.get(name) {
+            Err(error) if error.reason() == "KindMissing" && self.record.is_some() => Ok(None),
+            found => found,
+        };
+        let found = match read(&self.copies)? {
+            Some(found) if self.owns(&found) => Some(found),
+            _ => read(&self.copies.live())?,
+        };
+        let moved_from =
+            self.record.as_ref().map(|record| &record.server).filter(|was| !was.is_empty() && *was != server);
+        match moved_from {
+            Some(was) if !found.as_ref().is_some_and(|found| self.owns(found)) => Err(stuck(
+                "ClusterChanged",
+                format!("the copy is on {was}, but {cluster} now points to {server}: point it back"),
+            )),
+            _ => Ok(found),
         }
+    }
+
+    fn write_record(&self, parent: &mut Chaos, stage: Stage, copy_uid: &str) {
+        let (server, copy_uid) = (self.server.clone().unwrap_or_default(), copy_uid.into());
+        Record { server, copy_uid, ..Record::new(parent, &self.cluster, stage) }.write_to(parent);
     }
 
     fn owns(&self, experiment: &Chaos) -> bool {
@@ -97,19 +132,24 @@ impl Pair {
         // This finds a missing namespace or webhook while there is no intent to take back.
         self.copies.dry_run().create(&copy).map_err(refused)?;
 
-        let parent = self.parents.update(&self.parent, |parent| {
+        let intended = self.parents.update(&self.parent, |parent| {
             parent.add_finalizer(FINALIZER);
-            Record::new(parent, &self.cluster, Stage::Creating, "").write_to(parent);
+            self.write_record(parent, Stage::Creating, "");
             // What a parent made from exported YAML says of an earlier run.
             if parent.status.is_object() {
                 parent.status = json!({"experiment": {}});
             }
-        })?;
+        });
+        let parent = match intended {
+            // The intent may have landed, and no create follows it.
+            Err(error) if error.class() == ErrorClass::OutcomeUnknown => return self.record_refusal().and(Err(error)),
+            intended => intended?,
+        };
         // After the intent, so that a RemoteCluster's deletion either is seen here or sees the intent.
         match self.check_remote_cluster(&self.remote_clusters.live()).and_then(|()| self.copies.create(&copy)) {
             Ok(copy) => self.sync(&parent, &copy),
             Err(error) if error.class() == ErrorClass::OutcomeUnknown => Err(refused(error)),
-            Err(error) => self.record_refusal(parent).and(Err(refused(error))),
+            Err(error) => self.record_refusal().and(Err(refused(error))),
         }
     }
 
@@ -123,21 +163,19 @@ impl Pair {
         }
     }
 
-    fn record_refusal(&self, mut parent: Chaos) -> Result<()> {
+    fn record_refusal(&self) -> Result<()> {
         for _ in 0..REFUSAL_ATTEMPTS {
-            match self
-                .parents
-                .update(&parent, |parent| Record::new(parent, &self.cluster, Stage::Refused, "").write_to(parent))
-            {
-                Err(error) if error.class() == ErrorClass::Conflict => {}
+            let Some(parent) = self.latest_parent(&self.parents.live())? else { return Ok(()) };
+            match self.parents.update(&parent, |parent| self.write_record(parent, Stage::Refused, "")) {
+                Err(error) if matches!(error.class(), ErrorClass::Conflict | ErrorClass::OutcomeUnknown) => {}
                 other => return other.map(drop),
             }
-            match self.parents.live().get(parent.name())? {
-                Some(latest) if latest.uid() == parent.uid() => parent = latest,
-                _ => return Ok(()),
-            }
         }
-        Err(Error::retry("the parent kept changing"))
+        Err(Error::retry("cannot record that no copy was created"))
+    }
+
+    fn latest_parent(&self, parents: &Api<Chaos>) -> Result<Option<Chaos>> {
+        Ok(parents.get(self.parent.name())?.filter(|latest| latest.uid() == self.parent.uid()))
     }
 
     /// Mirrors the status up and the annotations down.
@@ -147,12 +185,10 @@ impl Pair {
                 parent.add_finalizer(FINALIZER);
             }
             // The stock controller passed no pause on, so people paused the copy. Resuming would inject again.
-            if let Some(pause) = copy.annotation(PAUSE).filter(|_| maker(copy, &self.hub) == Maker::Stock)
-                && parent.annotation(PAUSE).is_none()
-            {
-                parent.set_annotation(PAUSE, pause);
+            if copy.annotation(PAUSE) == Some("true") && maker(copy, &self.hub) == Maker::Stock {
+                parent.set_annotation(PAUSE, "true");
             }
-            Record::new(parent, &self.cluster, Stage::Created, copy.uid()).write_to(parent);
+            self.write_record(parent, Stage::Created, copy.uid());
             mirror_status(&mut parent.status, &copy.status);
         })?;
         self.copies.update(copy, |copy| self.mark(copy, &parent)).map(drop)
@@ -180,27 +216,31 @@ impl Pair {
     /// Deletes the copy, and releases the parent once the member has recovered the fault.
     fn wind_down(&self) -> Result<()> {
         let is_forced = self.parent.annotation(CLEAN_FINALIZER) == Some("forced");
-        match if self.cluster.is_empty() { Ok(None) } else { self.find() } {
-            Ok(Some(copy)) if self.owns(&copy) => {
-                // A member's webhook that is down blocks these updates, but not the deletion.
-                let synced = self.sync(&self.parent, &copy);
-                if !copy.is_deleting() {
-                    self.copies.delete(&copy)?;
-                }
-                return synced;
-            }
+        match self.remove_copy() {
+            Ok(is_gone) if !is_gone && !is_forced => return Ok(()),
             Ok(_) => {}
             // If a copy is there after all, it goes as an orphan when the member is back.
-            Err(error) if self.record.is_none() || (is_forced && !error.is_momentary()) => {}
+            Err(error) if (self.record.is_none() || is_forced) && !error.is_momentary() => {}
             Err(error) => {
-                return Err(error.context(format_args!(
-                    "waiting to remove the copy on {} (to give up, annotate {CLEAN_FINALIZER}=forced)",
-                    self.cluster
-                )));
+                let remedy = format!("to give up, annotate {CLEAN_FINALIZER}=forced");
+                return Err(error.context(format_args!("waiting to remove the copy on {} ({remedy})", self.cluster)));
             }
         }
-        let release = |parent: &mut Chaos| FINALIZERS.into_iter().for_each(|held| parent.remove_finalizer(held));
-        self.parents.update(&self.parent, release).map(drop)
+        let Some(parent) = self.latest_parent(&self.parents)? else { return Ok(()) };
+        self.parents
+            .update(&parent, |parent| FINALIZERS.into_iter().for_each(|held| parent.remove_finalizer(held)))
+            .map(drop)
+    }
+
+    /// Returns whether it is gone.
+    fn remove_copy(&self) -> Result<bool> {
+        let Some(copy) = self.find()?.filter(|found| self.owns(found)) else { return Ok(true) };
+        // A member's webhook that is down blocks these updates, but not the deletion.
+        let synced = self.sync(&self.parent, &copy);
+        if !copy.is_deleting() {
+            self.copies.delete(&copy)?;
+        }
+        synced.map(|()| false)
     }
 
     /// An Event that cannot be written must not hide the error that it reports.

@@ -1,5 +1,7 @@
 //! Ending the hub's experiments on a member before its Chaos Mesh is removed.
 
+use std::collections::BTreeMap;
+
 use oarlock_chaos_common::{
     COPY_SELECTOR, Chaos, FINALIZERS, KINDS, Maker, Record, hub_identity, is_copy_of, maker, wanted_cluster,
 };
@@ -28,14 +30,18 @@ fn drain_kind(kind: Type, parents: &Api<Chaos>, copies: &Api<Chaos>, cluster: &s
     let parents = list(&parents.matching("spec.remoteCluster!="))?;
     let describe =
         |role: &str, object: &Chaos| format!("the {role} {} {}/{}", kind.kind, object.namespace(), object.name());
+    let by_name: BTreeMap<_, _> = parents.iter().map(|parent| ((parent.namespace(), parent.name()), parent)).collect();
     let mut remaining = Vec::new();
     for copy in list(&copies.labels(COPY_SELECTOR))? {
-        let has_parent = || {
-            let mut namesakes =
-                parents.iter().filter(|parent| (parent.namespace(), parent.name()) == (copy.namespace(), copy.name()));
-            namesakes.any(|parent| wanted_cluster(parent) == cluster && is_copy_of(&copy, parent, hub))
+        let parent = by_name.get(&(copy.namespace(), copy.name())).filter(|parent| is_copy_of(&copy, parent, hub));
+        // Two RemoteClusters may lead to one server, and the other's experiments go on.
+        let is_ours = match parent {
+            Some(parent) => {
+                Record::of(parent).map_or(wanted_cluster(parent) == cluster, |record| record.cluster == cluster)
+            }
+            None => matches!(maker(&copy, hub), Maker::ThisHub(_)),
         };
-        if matches!(maker(&copy, hub), Maker::ThisHub(_)) || has_parent() {
+        if is_ours {
             if !copy.is_deleting() {
                 copies.delete(&copy)?;
             }

@@ -5,7 +5,7 @@ mod drain;
 mod resource;
 mod workloads;
 
-use oarlock_chaos_common::{KINDS, REMOTE_CLUSTER, hub_identity_rule};
+use oarlock_chaos_common::{KINDS, MEMBER_LABEL, MEMBERS, REMOTE_CLUSTER, hub_identity_rule};
 use oarlock_sdk::helm::Progress;
 use oarlock_sdk::prelude::*;
 use oarlock_sdk::{ChartSource, Member, Registration};
@@ -14,7 +14,7 @@ use workloads::Readiness;
 
 const FINALIZER: &str = "chaos-mesh/remotecluster-controllers";
 const ABANDON_ANNOTATION: &str = "oarlock.dev/abandon";
-const MEMBER_LABEL: &str = "chaos-mesh.org/remote-cluster";
+
 /// The name of both the chart and the release.
 const CHAOS_MESH: &str = "chaos-mesh";
 
@@ -28,12 +28,12 @@ impl Plugin for RemoteClusters {
             .allow(Rule::hub([REMOTE_CLUSTER], [Verb::Patch]))
             .allow(Rule::hub([REMOTE_CLUSTER], [Verb::Patch]).status())
             .allow(Rule::events().namespaces(&["default"]))
-            .allow(Rule::members("", workloads::KINDS, [Verb::List]))
+            .allow(Rule::members(MEMBERS, workloads::KINDS, [Verb::List]))
             .allow(Rule::hub(KINDS, [Verb::List]))
-            .allow(Rule::members("", KINDS, [Verb::List, Verb::Delete]))
+            .allow(Rule::members(MEMBERS, KINDS, [Verb::List, Verb::Delete]))
             .allow(hub_identity_rule())
             .registry()
-            .helm("")
+            .helm(MEMBERS)
             .chart(CHAOS_MESH, ChartSource::Url("https://charts.chaos-mesh.org/chaos-mesh-{version}.tgz".into()))
     }
 
@@ -98,7 +98,10 @@ impl<'a> Step<'a> {
     /// Registers the member, and returns it if it answers.
     fn connect(&self) -> Result<Member> {
         let (name, secret_ref) = (self.remote.name(), &self.remote.spec.kube_config.secret_ref);
-        match self.cx.register(name, &Registration::new(secret_ref.clone()).label(MEMBER_LABEL, "true").replace()) {
+        match self
+            .cx
+            .register(name, &Registration::new(secret_ref.clone()).label(MEMBER_LABEL.0, MEMBER_LABEL.1).replace())
+        {
             Err(error) if error.class() != ErrorClass::AlreadyExists => return Err(error),
             _ => {}
         }
@@ -109,6 +112,10 @@ impl<'a> Step<'a> {
             Some(member) if member.secret_ref.as_ref() != Some(secret_ref) => {
                 waiting("NameTaken", format!("a member named {name} is already registered with another Secret"))
             }
+            Some(member) if member.labels.get(MEMBER_LABEL.0).is_none_or(|value| value != MEMBER_LABEL.1) => waiting(
+                "NameTaken",
+                format!("a member named {name} is already registered: to share it, label it {MEMBERS}"),
+            ),
             Some(member) if member.ready => {
                 if !member.message.is_empty() {
                     self.tell(&Event::warning(&member.reason, &member.message));
@@ -128,6 +135,14 @@ impl<'a> Step<'a> {
         let is_observed = self.status.as_ref().is_some_and(|status| status.observed_generation == generation);
         if is_observed && self.reason(INSTALLED) == INSTALLED && placed.as_ref() == Some(&wanted) && !must_check {
             return Ok(Progress::Done(()));
+        }
+        if let Some(Placed { server, .. }) =
+            placed.as_ref().filter(|placed| !placed.server.is_empty() && placed.server != wanted.server)
+        {
+            self.tell(&Event::warning(
+                "ServerChanged",
+                format_args!("if {server} is another cluster, its release is no longer managed"),
+            ));
         }
         if placed.as_ref().is_none_or(|placed| placed.namespace != wanted.namespace) {
             if let Some(Placed { namespace, .. }) = placed
@@ -207,7 +222,10 @@ impl<'a> Step<'a> {
         // Only the release's controller can recover a fault, so the experiments go first.
         if let Some(remaining) = drain::drain(self.cx, &member.cluster())? {
             self.set(READY, false, "Draining");
-            self.tell(&Event::normal("Draining", format_args!("deletion waits for {remaining}")));
+            self.tell(&Event::normal(
+                "Draining",
+                format_args!("deletion waits for {remaining}; to give up, annotate {ABANDON_ANNOTATION}=true"),
+            ));
             return Ok(false);
         }
         if !is_helm_managed(&self.remote) {

@@ -1,0 +1,254 @@
+//! A fleet with a host on it, for one test.
+
+pub mod chaos;
+pub mod charts;
+pub mod shipped;
+pub mod widgets;
+
+use std::fs;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub use anyhow::{Context, Result};
+use oarlock_localfleet::runtime;
+pub use oarlock_localfleet::{Action, Fleet, Gate, Proxy, Seen, Server, until};
+pub use serde_json::{Value, json};
+
+pub const SYSTEM: &str = "oarlock-system";
+pub const MEMBERS: &str = "/apis/oarlock.dev/v1alpha1/namespaces/oarlock-system/memberclusters";
+pub const MAPS: &str = "/api/v1/namespaces/default/configmaps";
+
+pub fn repository() -> &'static Path {
+    Path::new(concat!(env!("CARGO_MANIFEST_DIR"), "/.."))
+}
+
+pub fn oarlock() -> Command {
+    let mut command = Command::new(repository().join("dist/oarlock"));
+    command.env_remove("KUBECONFIG").env_remove("KUBERNETES_SERVICE_HOST").env_remove("LOCAL_HELM_CHART_PATH");
+    command
+}
+
+pub fn built(path: &str) -> Result<Vec<u8>> {
+    fs::read(repository().join(path)).with_context(|| format!("{path} is missing: run the tests with `make test`"))
+}
+
+/// Overwrites every occurrence of a marker, and what follows it.
+pub fn overwrite(mut bytes: Vec<u8>, marker: &str, text: &str) -> Vec<u8> {
+    let places: Vec<usize> = (0..bytes.len())
+        .filter(|&at| bytes[at] == marker.as_bytes()[0] && bytes[at..].starts_with(marker.as_bytes()))
+        .collect();
+    assert!(!places.is_empty(), "{marker} is not in the plugin");
+    let padded = format!("{text:width$}", width = marker.len());
+    places.into_iter().for_each(|at| bytes[at..at + padded.len()].copy_from_slice(padded.as_bytes()));
+    bytes
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn unique() -> u32 {
+    static NEXT: AtomicU32 = AtomicU32::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+/// Serves on loopback for the rest of the tests, and returns the URL.
+pub fn serve(routes: axum::Router) -> Result<String> {
+    let listener = runtime().block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    runtime().spawn(axum::serve(listener, routes).into_future());
+    Ok(url)
+}
+
+/// An API server. The host reaches it through the proxy, and the test directly.
+pub struct Site {
+    pub proxy: Proxy,
+    server: Server,
+}
+
+impl Deref for Site {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+impl Site {
+    /// The host's writes to paths that contain `part`.
+    pub fn writes(&self, part: &str) -> Vec<Seen> {
+        self.proxy.requests(|seen| seen.is_write() && seen.path.contains(part))
+    }
+
+    pub fn until_request(&self, wanted: impl Fn(&Seen) -> bool) -> Result<()> {
+        until("a request", || Ok((!self.proxy.requests(&wanted).is_empty()).then_some(())))
+    }
+
+    /// Holds the requests that `wanted` picks until the gate is cancelled.
+    pub fn hold(&self, wanted: impl Fn(&Seen) -> bool + Send + 'static) -> Gate {
+        let gate = Gate::new();
+        let held = gate.clone();
+        self.proxy.forget_requests();
+        self.proxy.intercept(move |seen| if wanted(seen) { Action::Hold(held.clone()) } else { Action::Pass });
+        gate
+    }
+
+    pub fn refuse(&self, code: u16, wanted: impl Fn(&Seen) -> bool + Send + 'static) {
+        self.proxy.intercept(move |seen| if wanted(seen) { Action::Answer(code, String::new()) } else { Action::Pass });
+    }
+
+    /// Until `proxy.pass_all()`.
+    pub fn go_down(&self) {
+        self.refuse(503, |_| true);
+        self.proxy.cut_watches();
+    }
+
+    /// Returns the message of an Event about the object with this name.
+    pub fn until_event(&self, name: &str, reason: &str) -> Result<String> {
+        let path = format!("/api/v1/events?fieldSelector=involvedObject.name={name},reason={reason}");
+        Ok(text(&self.until(&path, |events| events["items"][0].is_object())?["items"][0]["message"]).into())
+    }
+}
+
+pub struct World {
+    pub hub: Site,
+    pub fleet: Arc<Fleet>,
+}
+
+impl World {
+    pub fn new() -> Result<Self> {
+        Ok(Self::with([])?.0)
+    }
+
+    /// The members are not registered yet.
+    pub fn with<const N: usize>(members: [&str; N]) -> Result<(Self, [Site; N])> {
+        let fleet = Fleet::start()?;
+        let site = |server: Server| Site { proxy: server.proxy().unwrap(), server };
+        let ([hub], members) = (fleet.add(["hub"])?.map(site), fleet.add(members)?.map(site));
+        let world = Self { hub, fleet };
+        fs::create_dir(world.path("plugins"))?;
+        world.configure("")?;
+        world.connect_as(&world.fleet.admin())?;
+        Ok((world, members))
+    }
+
+    pub fn path(&self, part: &str) -> PathBuf {
+        self.fleet.path().join(part)
+    }
+
+    /// Sets the user of the host's kubeconfig.
+    pub fn connect_as(&self, user: &Value) -> Result<()> {
+        Ok(fs::write(self.path("host.kubeconfig"), self.fleet.kubeconfig(self.hub.proxy.port(), user))?)
+    }
+
+    pub fn configure(&self, yaml: impl ToString) -> Result<()> {
+        self.write("config.yaml", yaml.to_string().as_bytes())
+    }
+
+    /// Replaces a file in one step.
+    pub fn write(&self, part: &str, bytes: &[u8]) -> Result<()> {
+        fs::create_dir_all(self.path(part).parent().unwrap())?;
+        fs::write(self.path("staging"), bytes)?;
+        Ok(fs::rename(self.path("staging"), self.path(part))?)
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = oarlock();
+        command.current_dir(self.fleet.path()).args(["run", "--verbose", "--plugins=plugins", "--state-dir=state"]);
+        command.args(["--kubeconfig=host.kubeconfig", "--config=config.yaml"]);
+        command
+    }
+
+    pub fn start(&self) -> Result<Host> {
+        self.start_with(&mut self.command())
+    }
+
+    pub fn start_with(&self, command: &mut Command) -> Result<Host> {
+        let host = Host(oarlock_localfleet::Host::start(command, &self.path(&format!("host-{}.log", unique())))?);
+        host.until_ready()?;
+        Ok(host)
+    }
+
+    pub fn kubeconfig_for(&self, member: &Site) -> String {
+        self.fleet.kubeconfig(member.proxy.port(), &self.fleet.admin())
+    }
+
+    /// Registers a member as a person would, and waits until it is connected.
+    pub fn register(&self, member: &Site, labels: Value) -> Result<()> {
+        self.declare(member.name(), &self.kubeconfig_for(member), labels)?;
+        self.until_member(member.name(), "Connected").map(drop)
+    }
+
+    pub fn declare(&self, name: &str, kubeconfig: &str, labels: Value) -> Result<()> {
+        self.hub.store_kubeconfig(SYSTEM, name, kubeconfig)?;
+        let (metadata, spec) = (json!({"name": name, "labels": labels}), json!({"secretRef": {"name": name}}));
+        let member =
+            json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "MemberCluster", "metadata": metadata, "spec": spec});
+        self.hub.create(MEMBERS, &member).map(drop)
+    }
+
+    /// Returns the member's status.
+    pub fn until_member(&self, name: &str, reason: &str) -> Result<Value> {
+        Ok(self.hub.until(&format!("{MEMBERS}/{name}"), |member| member["status"]["reason"] == reason)?["status"]
+            .take())
+    }
+}
+
+/// Shows the end of its log when a test fails.
+pub struct Host(oarlock_localfleet::Host);
+
+impl Deref for Host {
+    type Target = oarlock_localfleet::Host;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        let lines = self.lines(|line| line["message"] != "waiting for the CRD");
+        lines[lines.len().saturating_sub(30)..].iter().for_each(|line| eprintln!("{:.600}", line.to_string()));
+    }
+}
+
+impl Host {
+    /// The lines that contain each of these texts.
+    pub fn said(&self, parts: &[&str]) -> Vec<Value> {
+        self.lines(|line| {
+            let values = || line.as_object().into_iter().flatten().map(|(_, value)| text(value));
+            parts.iter().all(|part| values().any(|value| value.contains(part)))
+        })
+    }
+
+    pub fn until_said(&self, parts: &[&str]) -> Result<Value> {
+        self.until_said_times(1, parts)
+    }
+
+    /// Returns the last of those lines.
+    pub fn until_said_times(&self, count: usize, parts: &[&str]) -> Result<Value> {
+        self.until(&format!("{count} log lines with {parts:?}"), || Ok(self.said(parts).into_iter().nth(count - 1)))
+    }
+
+    pub fn until_metric(&self, name: &str, labels: &[&str], expected: f64) -> Result<()> {
+        self.until(&format!("{name}{labels:?} to be {expected}"), || {
+            Ok((self.metric(name, labels)? == expected).then_some(()))
+        })
+    }
+
+    pub fn until_idle(&self) -> Result<()> {
+        self.until_metric("oarlock_queue_depth", &[], 0.0)
+    }
+
+    /// How often the object with this name has been reconciled.
+    pub fn runs(&self, name: &str) -> usize {
+        self.lines(|line| line["outcome"].is_string() && text(&line["key"]).ends_with(&format!("/{name}"))).len()
+    }
+
+    pub fn until_runs(&self, name: &str, count: usize) -> Result<()> {
+        self.until(&format!("{count} reconciles of {name}"), || Ok((self.runs(name) >= count).then_some(())))
+    }
+}
