@@ -35,7 +35,7 @@ pub struct Client(kube::Client);
 pub(crate) fn config(kubeconfig: &str) -> Result<kube::Config> {
     let (parsed, options) = (Kubeconfig::from_yaml(kubeconfig)?, KubeConfigOptions::default());
     let mut config = runtime().block_on(kube::Config::from_custom_kubeconfig(parsed, &options))?;
-    config.proxy_url = None;
+    (config.proxy_url, config.default_retry) = (None, false);
     Ok(config)
 }
 

@@ -11,6 +11,8 @@ use crate::clusters::{Cluster, Request, Served};
 use crate::fault::{Answer, Class, Fault};
 
 const PAGE_SIZE: &str = "500";
+/// The API server's own limit for a request.
+pub const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Deserialize)]
 struct Page<'a> {
@@ -38,9 +40,15 @@ pub struct Reader<'a> {
     pub timeout: Duration,
     /// The user to impersonate.
     pub user: Option<Arc<str>>,
+    pub is_metadata_only: bool,
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    /// Reads whole objects, as the host.
+    pub fn new(cluster: &'a Cluster, resource: &'a Resource, served: &'a Served, timeout: Duration) -> Self {
+        Self { cluster, resource, served, timeout, user: None, is_metadata_only: false }
+    }
+
     pub async fn get(&self, name: &ObjectName) -> Answer<Option<Object>> {
         match self.fetch(Route::object(self.resource, name.namespace(), name.name(), "")?).await {
             Ok(body) => self.parse(&body).map(Some),
@@ -76,7 +84,10 @@ impl Reader<'_> {
     }
 
     async fn fetch(&self, route: Route) -> Answer<String> {
-        let request = Request { user: self.user.clone(), ..Request::get(route) };
+        let mut request = Request { user: self.user.clone(), ..Request::get(route) };
+        if self.is_metadata_only {
+            request.accept = Request::METADATA_LIST;
+        }
         Ok(self.cluster.send(&request, None, self.timeout).await?.body)
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
-use super::list::Reader;
+use super::list::{PAGE_TIMEOUT, Reader};
 use super::{MAX_LAG, Status, Store};
 use crate::api::{Route, json};
 use crate::clusters::{Cluster, Request, Served, display_name, fault_of_status};
@@ -20,8 +20,7 @@ use crate::fault::{Answer, Class, Fault};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(10);
-/// The API server's own limit for a request.
-const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// HTTP/1 has no pings, so only reconnecting tells a quiet watch from a dead one.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 /// Several times the largest object that etcd accepts.
@@ -84,7 +83,7 @@ impl Watcher<'_> {
         if !served.watchable {
             return Err(Fault::invalid(format!("{resource} cannot be watched: read it live")));
         }
-        let reader = Reader { cluster, resource, served: &served, timeout: PAGE_TIMEOUT, user: None };
+        let reader = Reader::new(cluster, resource, &served, PAGE_TIMEOUT);
         let route = self.route()?;
 
         // By now the ledgers count on a list, and etcd has probably compacted the version away.

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod finalizers;
 mod rbac;
 mod run;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Parser;
 
+use crate::clusters::hub;
 use crate::sandbox::{self, compile};
 
 const DEFAULT_NAMESPACE: &str = "oarlock-system";
@@ -33,6 +35,11 @@ enum Command {
     #[command(after_help = "Examples:\n  oarlock rbac --plugins dist/plugins | kubectl apply -f -\n  \
                             oarlock rbac --plugins dist/plugins --for member | kubectl --context member apply -f -")]
     Rbac(rbac::Arguments),
+    /// List the objects whose deletion waits for a finalizer, and release one that no plugin will
+    #[command(
+        after_help = "Examples:\n  oarlock finalizers\n  oarlock finalizers --finalizer example.com/copier --release"
+    )]
+    Finalizers(finalizers::Arguments),
     /// Turn a module built for wasm32-unknown-unknown into a plugin
     #[command(
         after_help = "Example:\n  oarlock componentize target/wasm32-unknown-unknown/release/copier.wasm -o plugins/copier.wasm"
@@ -48,11 +55,36 @@ enum Command {
     Compile { max_memory: u64, output: PathBuf },
 }
 
+/// How to reach the hub.
+#[derive(clap::Args)]
+struct HubArguments {
+    /// The hub's kubeconfig [default: KUBECONFIG, the pod's service account, ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The hub's context in the kubeconfig [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    /// The namespace of the host's own objects [default: the pod's, else oarlock-system]
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    system_namespace: Option<String>,
+}
+
+impl HubArguments {
+    async fn find(&self) -> anyhow::Result<kube::Config> {
+        hub::find(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
+
+    fn system_namespace(&self) -> String {
+        self.system_namespace.clone().or_else(hub::pod_namespace).unwrap_or(DEFAULT_NAMESPACE.into())
+    }
+}
+
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => block_on(run::main(arguments)),
         Command::Crds { system_namespace } => print(&crate::registry::setup::as_yaml(&system_namespace)),
         Command::Rbac(arguments) => block_on(rbac::main(arguments)),
+        Command::Finalizers(arguments) => block_on(finalizers::main(arguments)),
         Command::Componentize { module, output } => componentize(&module, &output),
         Command::Compile { max_memory, output } => return compile::serve(max_memory, &output),
     };

@@ -31,8 +31,11 @@ pub struct Arguments {
 pub async fn main(
     Arguments { plugins, side, config, system_namespace, service_account }: Arguments,
 ) -> anyhow::Result<()> {
-    let file =
-        ConfigFile { path: config, system_namespace: system_namespace.clone(), plugins_directory: plugins.clone() };
+    let file = ConfigFile {
+        path: config,
+        system_namespace: system_namespace.clone(),
+        plugins_directory: Some(plugins.clone()),
+    };
     let policy = Policy { config: file.load()?, secret_namespaces: Some(BTreeSet::new()) };
     let (mut needs, mut text) = (Needs::default(), String::new());
     if side == Side::Hub {

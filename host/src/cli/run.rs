@@ -8,7 +8,7 @@ use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use super::{DEFAULT_NAMESPACE, dns_label};
+use super::HubArguments;
 use crate::clusters::hub;
 use crate::config::ConfigFile;
 use crate::probes::Probes;
@@ -20,21 +20,14 @@ pub struct Arguments {
     /// The directory of .wasm files, which is watched for changes
     #[arg(long, value_name = "DIR")]
     plugins: PathBuf,
-    /// The hub's kubeconfig [default: KUBECONFIG, the pod's service account, ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The hub's context in the kubeconfig [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    hub: HubArguments,
     /// Settings, limits, chart sources, credential commands and tenants; reloaded live
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where compiled code, last good versions and charts are kept [default: ~/.local/state/oarlock]
     #[arg(long, value_name = "DIR")]
     state_dir: Option<PathBuf>,
-    /// The namespace of the host's own objects [default: the pod's, else oarlock-system]
-    #[arg(long, value_name = "NAME", value_parser = dns_label)]
-    system_namespace: Option<String>,
     /// The port of /healthz, /readyz and /metrics; 0 turns it off
     #[arg(long, value_name = "N", default_value_t = 8080)]
     metrics_port: u16,
@@ -65,19 +58,19 @@ pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
 
 /// Checks what is local before it calls the hub, and changes the hub last.
 async fn prepare(arguments: Arguments) -> anyhow::Result<Setup> {
-    let Arguments { plugins, kubeconfig, context, config, state_dir, system_namespace, .. } = arguments;
+    let Arguments { plugins, hub, config, state_dir, .. } = arguments;
     std::fs::read_dir(&plugins).with_context(|| {
         format!("cannot read the plugin directory {} (create it, or correct --plugins)", plugins.display())
     })?;
-    let pod_namespace = hub::pod_namespace();
-    let system_namespace = system_namespace.or(pod_namespace.clone()).unwrap_or(DEFAULT_NAMESPACE.into());
-    let config_file = ConfigFile { path: config, system_namespace, plugins_directory: plugins.clone() };
+
+    let config_file =
+        ConfigFile { path: config, system_namespace: hub.system_namespace(), plugins_directory: Some(plugins.clone()) };
     let config = config_file.load()?;
-    let hub_config = hub::find(kubeconfig.as_deref(), context.as_deref()).await?;
+    let hub_config = hub.find().await?;
     let state = StateDir::open(state_dir.as_deref())?;
     let probes = Arc::new(Probes::default());
     if arguments.metrics_port != 0 {
-        let default = if pod_namespace.is_some() { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
+        let default = if hub::pod_namespace().is_some() { Ipv4Addr::UNSPECIFIED } else { Ipv4Addr::LOCALHOST };
         probes
             .clone()
             .listen((arguments.metrics_address.unwrap_or(default.into()), arguments.metrics_port).into())

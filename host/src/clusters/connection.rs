@@ -24,6 +24,7 @@ pub struct Request {
     pub method: Method,
     pub route: Route,
     pub content_type: &'static str,
+    pub accept: &'static str,
     pub body: Bytes,
     /// The user to impersonate.
     pub user: Option<Arc<str>>,
@@ -32,12 +33,23 @@ pub struct Request {
 impl Request {
     pub const MERGE_PATCH: &str = "application/merge-patch+json";
 
+    pub const JSON_PATCH: &str = "application/json-patch+json";
+    /// Lists without the objects' contents, from servers that can.
+    pub const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
     pub fn get(route: Route) -> Self {
         Self::new(Method::GET, route, Bytes::new())
     }
 
     pub fn new(method: Method, route: Route, body: impl Into<Bytes>) -> Self {
-        Self { method, route, content_type: "application/json", body: body.into(), user: None }
+        Self {
+            method,
+            route,
+            content_type: "application/json",
+            accept: "application/json",
+            body: body.into(),
+            user: None,
+        }
     }
 
     pub fn merge_patch(route: Route, body: &serde_json::Value) -> Self {
@@ -92,7 +104,7 @@ impl Connection {
             .method(&request.method)
             .uri(request.route.as_str())
             .header(USER_AGENT, concat!("oarlock/", env!("CARGO_PKG_VERSION")))
-            .header(ACCEPT, "application/json")
+            .header(ACCEPT, request.accept)
             .header(CONTENT_TYPE, request.content_type)
             .body(Full::new(request.body.clone()))?;
         let occupancy = self.transport_with_room();

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroupList, APIResourceList};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::{Cluster, Request};
@@ -87,14 +88,26 @@ fn find(cluster: &Cluster, kinds: &Answer<Kinds>, resource: &Resource) -> Answer
     })
 }
 
-async fn fetch(cluster: &Cluster, resource: &Resource) -> Answer<Kinds> {
+/// Every API version that a cluster serves, each group's preferred one first.
+pub async fn api_versions(cluster: &Cluster) -> Answer<Vec<String>> {
+    let groups: APIGroupList =
+        decode(&cluster.send(&Request::get(Route::fixed("/apis")), None, Cluster::TIMEOUT).await?.body)?;
+    let versions = groups.groups.into_iter().flat_map(|group| group.versions).map(|version| version.group_version);
+    Ok(["v1".into()].into_iter().chain(versions).collect())
+}
+
+fn decode<T: DeserializeOwned>(body: &str) -> Answer<T> {
+    serde_json::from_str(body)
+        .map_err(|error| Fault::unavailable("ServerError", format!("malformed discovery: {error}")))
+}
+
+/// The kinds in the API version of `resource`, by plural.
+pub async fn fetch(cluster: &Cluster, resource: &Resource) -> Answer<Kinds> {
     let body = match cluster.send(&Request::get(Route::discovery(resource)), None, Cluster::TIMEOUT).await {
         Err(fault) if fault.reason == Fault::KIND_MISSING => return Ok(Kinds::new()),
         other => other?.body,
     };
-    let listed = serde_json::from_str::<APIResourceList>(&body)
-        .map_err(|error| Fault::unavailable("ServerError", format!("malformed discovery: {error}")))?
-        .resources;
+    let listed = decode::<APIResourceList>(&body)?.resources;
     let mut kinds: HashMap<&str, Served> = HashMap::new();
     for entry in listed.iter().filter(|entry| !entry.name.contains('/')) {
         let watchable = entry.verbs.iter().any(|verb| verb == "watch");

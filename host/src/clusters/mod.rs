@@ -3,7 +3,7 @@
 mod cluster;
 mod connection;
 mod credential_command;
-mod discovery;
+pub mod discovery;
 pub mod hub;
 mod kubeconfig;
 mod refusal;

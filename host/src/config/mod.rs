@@ -147,7 +147,7 @@ pub struct TenantPlugin {
 pub struct ConfigFile {
     pub path: Option<PathBuf>,
     pub system_namespace: String,
-    pub plugins_directory: PathBuf,
+    pub plugins_directory: Option<PathBuf>,
 }
 
 impl ConfigFile {
@@ -206,7 +206,8 @@ impl ConfigFile {
         let tenants =
             config.tenants.iter().map(|(name, tenant)| (format!("tenants.{name}.directory"), real(&tenant.directory)));
         let tenants: Vec<_> = tenants.collect();
-        let operators = [("--plugins".into(), real(&self.plugins_directory)), ("this file".into(), real(folder))];
+        let plugins = self.plugins_directory.iter().map(|path| ("--plugins".into(), real(path)));
+        let operators: Vec<_> = plugins.chain([("this file".into(), real(folder))]).collect();
         for (name, directory) in &tenants {
             let mut others = operators.iter().chain(&tenants).filter(|(other, _)| other != name);
             if let Some((other, _)) = others.find(|(_, path)| path.starts_with(directory)) {

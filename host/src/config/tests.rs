@@ -13,7 +13,8 @@ tenants:
 "#;
 
 fn parse(text: &str) -> Result<Config, String> {
-    let file = ConfigFile { path: None, system_namespace: "system".into(), plugins_directory: "/etc/o/plugins".into() };
+    let file =
+        ConfigFile { path: None, system_namespace: "system".into(), plugins_directory: Some("/etc/o/plugins".into()) };
     file.parse(text.as_bytes(), Path::new("/etc/o")).map_err(|error| format!("{error:#}"))
 }
 

@@ -111,7 +111,11 @@ impl Run {
                 None => clusters.check_complete().map(|()| None)?,
             };
             let unknown = || Fault::unavailable("ClusterUnknown", format!("cluster {name} is not registered"));
-            cluster.ok_or_else(unknown).and_then(|cluster| cluster.check_ready().map(|()| cluster))
+            // What a key read on its old server must not be written to the new one.
+            let is_keys_own = |cluster: &Arc<Cluster>| {
+                *self.key.origin.lane.cluster != *name || self.key.origin.cluster == cluster.id
+            };
+            cluster.filter(is_keys_own).ok_or_else(unknown).and_then(|cluster| cluster.check_ready().map(|()| cluster))
         };
         find(member.as_deref()).inspect_err(|fault| {
             let tracker = &self.services.tracker;

@@ -73,10 +73,7 @@ impl Run {
     /// The object that the key stands for. Its source wakes the key, so the read needs no note.
     pub async fn own_object(&mut self, source: &Source) -> Answer<Option<Arc<Object>>> {
         let (at, name) = (Collection::of_key(&self.key, &source.watch.resource), self.key.name.clone());
-        if self.open(&at, Use { verbs: &["get"], name: name.name(), ..Use::default() })?.cluster != source.watch.cluster
-        {
-            return Err(Fault::unavailable("ClusterConnecting", "the member now points to another server"));
-        }
+        self.open(&at, Use { verbs: &["get"], name: name.name(), ..Use::default() })?;
         let lookup = Lookup { namespace: name.namespace(), name: Some(&name), query: None, is_tracked: false };
         Ok(self.look_up(&source.watch, lookup).await?.pop().filter(|object| source.keep.matches(object)))
     }
@@ -193,7 +190,7 @@ impl Run {
         let fetching = async {
             let served: &Served = &*cluster.served(resource).await?;
             served.check_namespace(name.namespace(), false)?;
-            Reader { cluster, resource, served, timeout, user }.get(name).await
+            Reader { user, ..Reader::new(cluster, resource, served, timeout) }.get(name).await
         };
         Ok(self.waiting_for_kind(cluster, resource, fetching).await?.map(Arc::new))
     }
@@ -213,7 +210,9 @@ impl Run {
                 }
                 if bytes > max.0 { Err(Fault::exhausted("hostCallBytes", max)) } else { Ok(()) }
             };
-            Reader { cluster, resource, served, timeout, user: terms.user.clone() }.list(&route, keep).await?;
+            Reader { user: terms.user.clone(), ..Reader::new(cluster, resource, served, timeout) }
+                .list(&route, keep)
+                .await?;
             objects.sort_by(|a, b| a.name.cmp(&b.name));
             Ok(objects)
         };

@@ -142,7 +142,7 @@ impl Write {
             (Verb::Delete, _) => (Method::DELETE, "application/json"),
             (Verb::Apply, _) => (Method::PATCH, "application/apply-patch+yaml"),
             (Verb::Patch, None | Some(PatchType::Merge)) => (Method::PATCH, Request::MERGE_PATCH),
-            (Verb::Patch, Some(PatchType::Json)) => (Method::PATCH, "application/json-patch+json"),
+            (Verb::Patch, Some(PatchType::Json)) => (Method::PATCH, Request::JSON_PATCH),
             (Verb::Patch, Some(PatchType::Strategic)) => (Method::PATCH, "application/strategic-merge-patch+json"),
         };
         Ok(Request { content_type, ..Request::new(method, route, self.body.to_string()) })

@@ -1,6 +1,7 @@
 //! The registry: `MemberCluster` objects on the hub, kept in step with the connected clusters.
 
 mod connector;
+pub mod once;
 pub mod setup;
 
 use std::collections::{BTreeMap, HashMap};
@@ -44,6 +45,14 @@ struct Spec {
 }
 
 impl MemberCluster {
+    fn secret_ref(&self) -> SecretRef {
+        let mut secret_ref = self.spec.secret_ref.clone();
+        if secret_ref.namespace.is_empty() {
+            secret_ref.namespace = self.metadata.namespace.clone().unwrap_or_default();
+        }
+        secret_ref
+    }
+
     fn registered_by(&self) -> Option<&String> {
         self.metadata.annotations.as_ref()?.get(REGISTERED_BY)
     }
@@ -144,10 +153,7 @@ impl Registry {
         }
         let (name, declared): (Arc<str>, MemberCluster) =
             (object.name.name().into(), object.decode().unwrap_or_default());
-        let mut secret_ref = declared.spec.secret_ref.clone();
-        if secret_ref.namespace.is_empty() {
-            secret_ref.namespace.clone_from(&self.namespace);
-        }
+        let secret_ref = declared.secret_ref();
         self.clusters.edit(&name, |member| {
             Some(Member {
                 name: name.clone(),

@@ -137,7 +137,7 @@ impl Sources {
         };
         let lane = Lane { tenant: plugin.tenant.clone(), plugin: plugin.id.clone(), cluster: cluster.name.clone() };
         Ok(Arc::new(Source {
-            origin: Arc::new(Origin { lane, kind: resource.to_string() }),
+            origin: Arc::new(Origin { lane, cluster: cluster.id, kind: resource.to_string() }),
             plugin: plugin.clone(),
             watch: self.services.cache.watch(cluster, resource, scope)?,
             keep,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::api::{Object, ObjectName, Projection};
 use crate::cache::{Keep, Watch};
-use crate::clusters::display_name;
+use crate::clusters::{ClusterId, display_name};
 use crate::plugins::Plugin;
 use crate::scheduler::{Lane, Work};
 
@@ -13,6 +13,8 @@ use crate::scheduler::{Lane, Work};
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub lane: Lane,
+    /// When a member's name comes to mean another server, its keys start over, and none looks deleted.
+    pub cluster: ClusterId,
     /// Without the API version, so that a key stays the same when a new plugin version changes that.
     pub kind: String,
 }

@@ -123,12 +123,7 @@ impl Tracker {
             sources_by_origin.get(&old.origin).into_iter().flatten().any(|new| Arc::ptr_eq(new, old))
         };
         if !old.values().flatten().all(stays) {
-            // A name that now means another server starts over: that server never had the old keys.
-            let is_orphan = |key: &Key| {
-                let [was, is] =
-                    [&old, &*sources_by_origin].map(|all| source_of(all, key).map(|source| source.watch.cluster.id));
-                is.is_none() || was.is_some_and(|was| is != Some(was))
-            };
+            let is_orphan = |key: &Key| source_of(sources_by_origin, key).is_none();
             self.queue.forget(is_orphan);
             reads.clear_where(is_orphan);
             notes.retain(|key, _| !is_orphan(key));
