@@ -5,10 +5,13 @@
 mod chaos_safety;
 mod chaosmonitor;
 mod clusterstatus;
+mod door;
+mod limits;
 mod members;
 mod reads;
 mod reload;
 mod remotecluster;
 mod startup;
 mod support;
+mod tenants;
 mod writes;

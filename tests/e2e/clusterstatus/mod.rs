@@ -188,7 +188,7 @@ fn other_writers_survive_a_race_and_unchanged_inputs_write_nothing() -> Result<(
     gate.cancel();
     let before = until_status(hub, "/display", json!({"readyBundles": "1/1"}))?;
     assert_eq!((condition(&before, "Imported"), &before["status"]["apiServerURL"]), (imported, &json!("theirs")));
-    assert_eq!(condition(&before, "Processed"), conditions[1], "a conflict is no failure");
+    assert!(hub.writes("local/status").iter().all(|seen| !seen.body.contains("Error")), "a conflict is no failure");
 
     host.kill()?;
     let host = world.start()?;

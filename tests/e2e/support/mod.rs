@@ -2,6 +2,7 @@
 
 pub mod chaos;
 pub mod charts;
+pub mod puppet;
 pub mod shipped;
 pub mod widgets;
 

@@ -1,0 +1,124 @@
+//! The `puppet` plugin, which makes whatever host calls a test scripts, and the tenant that it runs as.
+
+use super::*;
+
+pub const TEAM_MAPS: &str = "/api/v1/namespaces/team-a/configmaps";
+pub const TEAM_USER: &str = "system:serviceaccount:team-a:plugins";
+pub const TEAM_FILE: &str = "tenants/team-a/puppet.wasm";
+
+pub fn rule(resource: &str, verbs: &[&str]) -> Value {
+    json!({"apiGroups": [""], "resources": [resource], "verbs": verbs})
+}
+
+/// It reconciles the ConfigMaps labelled `puppet=NAME`, and requests these rules on every cluster.
+pub fn manifest(name: &str, rules: &[Value]) -> Value {
+    let everywhere = |rule: &Value| merged(rule.clone(), json!({"clusters": {"hub": true, "members": ""}}));
+    let source = json!({"clusters": {"hub": true}, "apiVersion": "v1", "resource": "configmaps", "labelSelector": format!("puppet={name}")});
+    json!({"name": name, "version": "1.0.0", "reconciles": [source], "permissions": rules.iter().map(everywhere).collect::<Value>()})
+}
+
+pub fn puppet(manifest: &Value) -> Result<Vec<u8>> {
+    Ok(overwrite(built("target/plugins/puppet.wasm")?, "<manifest>", &manifest.to_string()))
+}
+
+/// `base` with the members of `more`.
+pub fn merged(mut base: Value, more: Value) -> Value {
+    more.as_object().into_iter().flatten().for_each(|(name, value)| base[name] = value.clone());
+    base
+}
+
+/// A call in the tenant's namespace on the hub, unless `more` says otherwise.
+pub fn step(function: &str, more: Value) -> Value {
+    merged(json!({"do": function, "namespace": "team-a"}), more)
+}
+
+pub fn all_verbs(resource: &str) -> Value {
+    rule(resource, &["get", "list", "watch", "create", "update", "patch", "delete"])
+}
+
+/// The tenant `team-a`, with ConfigMaps, Secrets and Events in its namespace on the hub.
+pub fn team(more: Value) -> Value {
+    let rules = ["configmaps", "secrets", "events"].map(all_verbs);
+    let tenant = json!({"directory": "tenants/team-a", "clusters": {"hub": true}, "namespaces": ["team-a"], "rules": rules, "impersonate": TEAM_USER});
+    json!({"tenants": {"team-a": merged(tenant, more)}})
+}
+
+/// RBAC lets the tenant's identity do anything, so that only the host stands in its way.
+pub fn tenant_world<const N: usize>(members: [&str; N]) -> Result<(World, [Site; N])> {
+    let (world, members) = World::with(members)?;
+    for site in members.iter().chain([&world.hub]) {
+        site.create_namespace("team-a")?;
+        site.kubectl(
+            &["create", "clusterrolebinding", "team-a", "--clusterrole=cluster-admin", "--user", TEAM_USER],
+            "",
+        )?;
+    }
+    world.configure(team(json!({})))?;
+    world.write(TEAM_FILE, &puppet(&manifest("puppet", &["configmaps", "secrets", "events"].map(all_verbs)))?)?;
+    Ok((world, members))
+}
+
+/// One object with a script.
+pub struct Run<'a> {
+    world: &'a World,
+    host: &'a Host,
+    pub name: String,
+}
+
+impl World {
+    /// Changes the configuration, and waits until the host has it.
+    pub fn reconfigure(&self, host: &Host, config: Value) -> Result<()> {
+        let reloads = host.said(&["configuration reloaded"]).len();
+        // The unique value makes it a change.
+        self.configure(merged(config, json!({"watchLinger": format!("{}us", 1_000_000 + unique())})))?;
+        host.until_said_times(reloads + 1, &["configuration reloaded"]).map(drop)
+    }
+
+    pub fn begin<'a>(&'a self, host: &'a Host, plugin: &str, script: &[Value]) -> Result<Run<'a>> {
+        let name = format!("run-{:06}", unique());
+        let annotations = json!({"run": name, "script": json!(script).to_string()});
+        self.hub.create(
+            TEAM_MAPS,
+            &json!({"metadata": {"name": name, "labels": {"puppet": plugin}, "annotations": annotations}}),
+        )?;
+        Ok(Run { world: self, host, name })
+    }
+
+    /// Each step's `{"ok": …}` or `{"class", "reason", "message"}`. If the plugin is stopped, the error says why.
+    pub fn play(&self, host: &Host, script: &[Value]) -> Result<Vec<Value>> {
+        self.begin(host, "puppet", script)?.finish()
+    }
+}
+
+impl Run<'_> {
+    fn lines(&self) -> Vec<Value> {
+        self.host.lines(|line| text(&line["key"]).ends_with(&self.name))
+    }
+
+    /// The results of the first reconcile.
+    pub fn results(&self) -> Result<Vec<Value>> {
+        let ending = self
+            .host
+            .until("the script to end", || Ok(self.lines().into_iter().find(|line| line["outcome"].is_string())))?;
+        anyhow::ensure!(ending["outcome"] == "done", "{}", text(&ending["error"]));
+        let mut results = Vec::new();
+        for line in
+            self.lines().iter().take_while(|line| line["message"] != "ran").filter(|line| line["message"] == "step")
+        {
+            results.push(serde_json::from_str::<Value>(text(&line["fields"]))?[2].take());
+        }
+        Ok(results)
+    }
+
+    /// As `results`, and removes the object, so that it does not run again.
+    pub fn finish(self) -> Result<Vec<Value>> {
+        let results = self.results();
+        self.world.hub.delete(&format!("{TEAM_MAPS}/{}", self.name))?;
+        results
+    }
+}
+
+pub fn assert_stopped(played: Result<Vec<Value>>, cause: &str) {
+    let error = format!("{:#}", played.expect_err(cause));
+    assert!(error.contains(cause), "expected {cause}: {error}");
+}
