@@ -2,6 +2,7 @@
 //!
 //! The command line is its only public interface; plugins use the SDK.
 
+mod admission;
 mod api;
 mod cache;
 mod child;
@@ -16,7 +17,9 @@ mod helm;
 mod metrics;
 mod plugins;
 mod probes;
+mod rate;
 mod registry;
+mod replicas;
 mod runner;
 mod sandbox;
 mod scheduler;

@@ -190,6 +190,14 @@ impl Scrape {
 
     fn encode_clusters(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
         let Services { clusters, cache, .. } = &*self.services;
+        let held = self.services.shards.changes().borrow().keys().map(ToString::to_string).collect::<Vec<_>>();
+        family(
+            encoder,
+            MetricType::Gauge,
+            "shard_held",
+            "The shards that this replica works on.",
+            held.iter().map(|shard| (vec![("shard", shard.as_str())], 1)),
+        )?;
         let members = clusters.members();
         let series = members.iter().map(|member| (vec![("cluster", &*member.name)], member.health.ready.into()));
         family(encoder, MetricType::Gauge, "member_ready", "Whether a member answers.", series)?;

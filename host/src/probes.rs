@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
@@ -16,13 +16,15 @@ use http::header::CONTENT_TYPE;
 use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tokio::time::Instant;
 
 /// The heartbeat comes every second. This long without one, the host is stuck and not only busy.
 const STUCK_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Probes {
-    is_ready: AtomicBool,
+    has_started: AtomicBool,
+    is_stopping: AtomicBool,
     heartbeat: Mutex<Option<Instant>>,
     metrics: OnceLock<Registry>,
 }
@@ -40,8 +42,12 @@ impl Probes {
         Ok(())
     }
 
-    pub fn set_ready(&self, is_ready: bool) {
-        self.is_ready.store(is_ready, Relaxed);
+    pub fn start(&self) {
+        self.has_started.store(true, Relaxed);
+    }
+
+    pub fn stop(&self) {
+        self.is_stopping.store(true, Relaxed);
     }
 
     pub fn beat(&self) {
@@ -62,7 +68,7 @@ async fn health(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
 }
 
 async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    verdict(probes.is_ready.load(Relaxed), "starting or stopping\n")
+    verdict(probes.has_started.load(Relaxed) && !probes.is_stopping.load(Relaxed), "starting or stopping\n")
 }
 
 async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
@@ -70,4 +76,20 @@ async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
     // Writing to a string cannot fail.
     let _ = prometheus_client::encoding::text::encode(&mut text, probes.metrics.get().unwrap_or(&Registry::default()));
     ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn health_fails_while_the_heartbeat_is_missing() {
+        let probes = Arc::new(Probes::default());
+        let status = async || health(State(probes.clone())).await.into_response().status();
+        probes.beat();
+        tokio::time::advance(STUCK_AFTER).await;
+        assert_eq!(status().await, StatusCode::SERVICE_UNAVAILABLE);
+        probes.beat();
+        assert_eq!(status().await, StatusCode::OK);
+    }
 }

@@ -9,5 +9,5 @@ mod selector;
 pub use json::FieldPath;
 pub use object::{Object, ObjectName};
 pub use projection::Projection;
-pub use resource::{Resource, Route, check_dns_label, check_segment};
+pub use resource::{Resource, Route, check_dns_label, check_segment, to_object_name};
 pub use selector::{MAX_INDEXED_BYTES, Selection, Selector};

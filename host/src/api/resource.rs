@@ -94,6 +94,19 @@ pub fn check_segment(name: &str) -> Answer<()> {
     Ok(())
 }
 
+/// The nearest name that any object may have: lowercase, with a hyphen for each run of other characters.
+pub fn to_object_name(text: &str) -> String {
+    let lowercase = text[..text.floor_char_boundary(200)].to_ascii_lowercase();
+    let words = |part: &str| {
+        part.split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join("-")
+    };
+    let parts = lowercase.split('.').map(|part| words(part).trim_matches('-').to_owned());
+    parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join(".")
+}
+
 /// The path and query of a request. Every part is checked and escaped.
 #[derive(Clone, Debug)]
 pub struct Route(String);

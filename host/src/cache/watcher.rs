@@ -13,13 +13,15 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::list::{PAGE_TIMEOUT, Reader};
-use super::{MAX_LAG, Status, Store};
+use super::{Keep, MAX_LAG, Status, Store};
 use crate::api::{Route, json};
 use crate::clusters::{Cluster, Request, Served, display_name, fault_of_status};
 use crate::fault::{Answer, Class, Fault};
 
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(10);
+/// A cluster that comes back does not get all its watches at once.
+const RECONNECT_SPREAD: Duration = Duration::from_secs(1);
 
 /// HTTP/1 has no pings, so only reconnecting tells a quiet watch from a dead one.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
@@ -41,6 +43,9 @@ pub async fn run(store: Arc<Store>) {
             store.set_status(Status::Failed(fault));
             store.cluster.until_ready_is(true).await;
             store.set_status(Status::Syncing(Instant::now()));
+            if store.read().listed.is_some() {
+                sleep(RECONNECT_SPREAD.mul_f64(fastrand::f64())).await;
+            }
         }
         let started = Instant::now();
         let ended = tokio::select! {
@@ -105,14 +110,20 @@ impl Watcher<'_> {
 
     fn route(&self) -> Answer<Route> {
         let scope = &self.store.scope;
+        let escape = |value: &str| value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         let mut route = Route::collection(&self.store.resource, &scope.namespace)?;
         if !scope.name.is_empty() {
-            let name = scope.name.replace(',', "\\,").replace('=', "\\=");
-            route = route.with("fieldSelector", format!("metadata.name={name}"));
+            route = route.with("fieldSelector", format!("metadata.name={}", escape(&scope.name)));
         }
         // The server cannot select by finalizer, so then it sends everything and the store drops the rest.
-        let labels = scope.keep.as_ref().filter(|keep| keep.finalizers.is_empty()).map(|keep| &keep.selection.labels);
-        Ok(route.with("labelSelector", labels.map_or("", |labels| labels.as_str())))
+        let Some(Keep { selection, .. }) = scope.keep.as_ref().filter(|keep| keep.finalizers.is_empty()) else {
+            return Ok(route);
+        };
+        // Only Secrets are watched by selector, and this is the one field by which the server selects those.
+        if let Some((_, kind)) = selection.equalities().find(|(path, _)| path.0 == ["type"]) {
+            route = route.with("fieldSelector", format!("type={}", escape(kind)));
+        }
+        Ok(route.with("labelSelector", selection.labels.as_str()))
     }
 
     async fn list(&mut self, reader: &Reader<'_>, route: &Route, served: &Arc<Served>) -> Answer<String> {

@@ -1,17 +1,17 @@
 //! `oarlock finalizers`. It asks the clusters themselves, so it works after a plugin's file is long gone.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use futures::StreamExt;
-use http::Method;
+
 use serde_json::json;
 
 use super::{HubArguments, dns_label, print};
 use crate::api::{Object, Resource, Route};
 use crate::cache::list::{PAGE_TIMEOUT, Reader};
-use crate::clusters::{Cluster, HUB, Request, Served, discovery, display_name, hub};
+use crate::clusters::{Cluster, HUB, Pace, Request, Served, discovery, display_name, hub};
 use crate::config::ConfigFile;
 use crate::fault::Answer;
 use crate::registry::once;
@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Remove that finalizer from the listed objects, without the clean-up that it stands for
     #[arg(long, requires = "finalizer")]
     release: bool,
-    /// Only this member, or "" for the hub [default: the hub and every member]
+    /// Only this member, or "(hub)" [default: the hub and every member]
     #[arg(long, value_name = "NAME")]
     cluster: Option<String>,
     /// Only objects in this namespace
@@ -48,18 +48,19 @@ struct Findings {
     problems: Vec<String>,
 }
 
-pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
+pub async fn main(mut arguments: Arguments) -> anyhow::Result<()> {
+    arguments.cluster = arguments.cluster.map(|name| if name == display_name(HUB) { HUB.into() } else { name });
     let system_namespace = arguments.hub.system_namespace();
-    let config = ConfigFile {
-        path: arguments.config.clone(),
-        system_namespace: system_namespace.clone(),
-        plugins_directory: None,
-    }
-    .load()?;
-    let hub = hub::connect(arguments.hub.find().await?).await?;
+    let config =
+        ConfigFile { path: arguments.config.clone(), own_namespaces: BTreeSet::new(), plugins_directory: None }
+            .load()?;
+    let hub = hub::connect(arguments.hub.find().await?, Pace::default()).await?;
     let mut clusters = vec![(HUB.to_owned(), None)];
     if arguments.cluster.as_deref() != Some(HUB) {
         let members = once::members(&hub, &system_namespace).await.context("cannot list the members")?;
+        if members.is_empty() {
+            eprintln!("The namespace {system_namespace} holds no members; --system-namespace names another.");
+        }
         clusters.extend(members.into_iter().map(|(name, secret_ref)| (name, Some(secret_ref))));
     }
     clusters.retain(|(name, _)| arguments.cluster.as_ref().is_none_or(|wanted| wanted == name));
@@ -150,9 +151,7 @@ async fn release(
         {"op": "remove", "path": path},
     ]);
     let route = Route::object(resource, object.name.namespace(), object.name.name(), "")?;
-    let request =
-        Request { content_type: Request::JSON_PATCH, ..Request::new(Method::PATCH, route, patch.to_string()) };
-    cluster.send(&request, Some(resource), Cluster::TIMEOUT).await.map(drop)
+    cluster.send(&Request::json_patch(route, &patch), Some(resource), Cluster::TIMEOUT).await.map(drop)
 }
 
 /// Names come from the clusters, so control characters are escaped.

@@ -1,6 +1,8 @@
 //! The command line.
 
+mod cluster;
 mod finalizers;
+mod logging;
 mod rbac;
 mod run;
 
@@ -12,7 +14,9 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::Parser;
 
+use crate::api::ObjectName;
 use crate::clusters::hub;
+use crate::runner::Layout;
 use crate::sandbox::{self, compile};
 
 const DEFAULT_NAMESPACE: &str = "oarlock-system";
@@ -23,7 +27,10 @@ const DEFAULT_NAMESPACE: &str = "oarlock-system";
 enum Command {
     /// Run the plugins in a directory
     #[command(after_help = "Example:\n  oarlock run --kubeconfig hub.yaml --plugins dist/plugins")]
-    Run(run::Arguments),
+    Run(Box<run::Arguments>),
+    /// Add and remove members by hand
+    #[command(subcommand)]
+    Cluster(cluster::Arguments),
     /// Print the host's namespace and CRDs, for a hub where the host may not create them
     #[command(after_help = "Example:\n  oarlock crds | kubectl apply -f -")]
     Crds {
@@ -75,13 +82,48 @@ impl HubArguments {
     }
 
     fn system_namespace(&self) -> String {
-        self.system_namespace.clone().or_else(hub::pod_namespace).unwrap_or(DEFAULT_NAMESPACE.into())
+        self.chosen_namespace().unwrap_or(DEFAULT_NAMESPACE.into())
+    }
+
+    fn chosen_namespace(&self) -> Option<String> {
+        self.system_namespace.clone().or_else(hub::pod_namespace)
+    }
+}
+
+/// Where on the hub the host looks, which also decides the RBAC that it needs.
+#[derive(clap::Args)]
+struct ScopeArguments {
+    /// Work in this namespace of the hub alone, with namespaced RBAC. Outside a pod it is also the system namespace
+    #[arg(short, long, value_name = "NAME", value_parser = dns_label)]
+    namespace: Option<String>,
+    /// Also adopt the cluster Secrets in these namespaces. Whoever can write a Secret there can add a cluster
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = dns_label)]
+    cluster_secret_namespaces: Vec<String>,
+    /// A ConfigMap with a key for each plugin, whose YAML replaces that plugin's settings; applied live
+    #[arg(long, value_name = "NAME", value_parser = cluster::object_name)]
+    settings_name: Option<String>,
+    /// That ConfigMap's namespace [default: the system namespace]
+    #[arg(long, value_name = "NAME", requires = "settings_name", value_parser = dns_label)]
+    settings_namespace: Option<String>,
+}
+
+impl ScopeArguments {
+    fn layout(&self, system_namespace: Option<String>) -> Layout {
+        let system_namespace = system_namespace.or(self.namespace.clone()).unwrap_or(DEFAULT_NAMESPACE.into());
+        let named = self.cluster_secret_namespaces.iter().chain(&self.namespace).chain([&system_namespace]);
+        let settings_namespace = self.settings_namespace.as_ref().unwrap_or(&system_namespace);
+        Layout {
+            secret_namespaces: named.cloned().collect(),
+            settings: self.settings_name.as_ref().map(|name| ObjectName::new(settings_namespace, name)),
+            system_namespace,
+        }
     }
 }
 
 pub fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Run(arguments) => block_on(run::main(arguments)),
+        Command::Run(arguments) => block_on(run::main(*arguments)),
+        Command::Cluster(arguments) => block_on(cluster::main(arguments)),
         Command::Crds { system_namespace } => print(&crate::registry::setup::as_yaml(&system_namespace)),
         Command::Rbac(arguments) => block_on(rbac::main(arguments)),
         Command::Finalizers(arguments) => block_on(finalizers::main(arguments)),

@@ -1,12 +1,11 @@
 //! `oarlock rbac`.
 
-use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::{DEFAULT_NAMESPACE, dns_label, print};
-use crate::config::{ConfigFile, Policy};
+use super::{ScopeArguments, dns_label, print};
+use crate::config::{ConfigFile, Flags, Policy};
 use crate::grant::rbac::{Needs, Side};
-use crate::grant::{Bounds, Grant, Permission};
+use crate::grant::{Bounds, Grant, Permission, Rule};
 use crate::plugins::{Terms, describe_directory};
 
 #[derive(clap::Args)]
@@ -20,29 +19,43 @@ pub struct Arguments {
     /// The host's configuration, for its tenants and narrowed namespaces
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The namespace of the host's own objects and of the service account
-    #[arg(long, value_name = "NAME", default_value = DEFAULT_NAMESPACE, value_parser = dns_label)]
-    system_namespace: String,
+    /// The namespace of the host's own objects and of the service account [default: oarlock-system]
+    #[arg(long, value_name = "NAME", value_parser = dns_label)]
+    system_namespace: Option<String>,
     /// The name of the service account, and of its roles and bindings
     #[arg(long, value_name = "NAME", default_value = "oarlock", value_parser = dns_label)]
     service_account: String,
+    #[command(flatten)]
+    scope: ScopeArguments,
 }
 
 pub async fn main(
-    Arguments { plugins, side, config, system_namespace, service_account }: Arguments,
+    Arguments { plugins, side, config, system_namespace, service_account, scope }: Arguments,
 ) -> anyhow::Result<()> {
-    let file = ConfigFile {
-        path: config,
-        system_namespace: system_namespace.clone(),
-        plugins_directory: Some(plugins.clone()),
+    let layout = scope.layout(system_namespace);
+    let file =
+        ConfigFile { path: config, own_namespaces: layout.own_namespaces(), plugins_directory: Some(plugins.clone()) };
+    let policy = Policy {
+        config: file.load()?,
+        flags: Flags { namespace: scope.namespace, ..Flags::default() },
+        ..Policy::default()
     };
-    let policy = Policy { config: file.load()?, secret_namespaces: Some(BTreeSet::new()) };
     let (mut needs, mut text) = (Needs::default(), String::new());
+    if policy.flags.namespace.is_none() {
+        needs.keep_cluster_role();
+    }
     if side == Side::Hub {
-        needs.add_registry(&system_namespace);
+        needs.add_host(&layout.system_namespace, &layout.secret_namespaces);
+        layout
+            .settings
+            .iter()
+            .for_each(|map| needs.add_named(map.namespace(), Rule::new("", &["configmaps"], &["get"]), map.name()));
     }
     for manifest in describe_directory(&plugins, &policy.limits("")).await? {
-        needs.add_grant(side, &Terms::new(&policy, "", &manifest).grant, None, &system_namespace);
+        needs.add_grant(side, &Terms::new(&policy, "", &manifest).grant, None);
+        if side == Side::Hub && !manifest.admission.is_empty() {
+            needs.add_webhooks(&layout.system_namespace);
+        }
         if side == Side::Member && manifest.helm.is_some() {
             text += &format!(
                 "# {} also uses Helm, which needs whatever its charts create: in practice cluster-admin.\n",
@@ -58,15 +71,11 @@ pub async fn main(
             clusters: Some(tenant.clusters.0.clone()),
             namespaces: Some(tenant.namespaces.clone()),
             rules: None,
+            hub_namespace: policy.flags.namespace.clone(),
         };
-        needs.add_grant(
-            side,
-            &Grant { permissions, bounds, ..Grant::default() },
-            Some(&tenant.impersonate),
-            &system_namespace,
-        );
+        needs.add_grant(side, &Grant { permissions, bounds, ..Grant::default() }, Some(&tenant.impersonate));
     }
-    for object in needs.into_objects(&system_namespace, &service_account) {
+    for object in needs.into_objects(side, &layout.system_namespace, &service_account) {
         text += &format!("---\n{}", serde_saphyr::to_string(&object)?);
     }
     print(&text)

@@ -20,11 +20,32 @@ use super::share::Share;
 use super::{Connection, Reply, Request, display_name, fault_of_status};
 use crate::api::{Resource, Route};
 use crate::fault::{Answer, Class, Fault, with_causes};
+use crate::rate::Bucket;
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(10);
-const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A longer `Retry-After` is cut to this, so that one odd reply cannot shut a cluster off.
+const MAX_RETRY_AFTER_SECONDS: u64 = 60;
 /// A cluster that is down is probed after half its downtime so far, within these bounds.
 const MIN_PROBE_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How often a cluster is probed and called.
+#[derive(Clone, Copy)]
+pub struct Pace {
+    /// For this long after it is added, a member that has never answered is still connecting.
+    pub initial_delay: Duration,
+    /// A cluster that stops answering is noticed within this: half is the probes' interval, and half their timeout.
+    pub wait_timeout: Duration,
+    pub requests_per_second: usize,
+}
+
+impl Default for Pace {
+    fn default() -> Self {
+        Self {
+            initial_delay: Duration::from_secs(10),
+            wait_timeout: Duration::from_secs(20),
+            requests_per_second: 1000,
+        }
+    }
+}
 
 /// Changes when a member's name comes to mean another server, so that nothing cached carries over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -73,6 +94,11 @@ pub struct Cluster {
     /// When the last probe ended, and when the health last changed.
     probed: Mutex<Option<(Instant, Instant)>>,
     suspected: Notify,
+    pub pace: Pace,
+    created: Instant,
+    requests: Bucket,
+    /// Until when the server has asked the host to send nothing.
+    paused_until: Mutex<Instant>,
     discovery: Discovery,
     shares: Mutex<HashMap<Arc<str>, Arc<Share>>>,
 }
@@ -93,7 +119,7 @@ impl Cluster {
     /// The deadline of the host's own requests.
     pub const TIMEOUT: Duration = Duration::from_secs(10);
 
-    pub fn new(name: Arc<str>, connection: Connection) -> Arc<Self> {
+    pub fn new(name: Arc<str>, connection: Connection, pace: Pace) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Arc::new(Self {
             id: ClusterId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
@@ -104,6 +130,10 @@ impl Cluster {
             health: watch::Sender::default(),
             probed: Mutex::new(None),
             suspected: Notify::new(),
+            pace,
+            created: Instant::now(),
+            requests: Bucket::default(),
+            paused_until: Mutex::new(Instant::now()),
             discovery: Discovery::default(),
         })
     }
@@ -154,6 +184,7 @@ impl Cluster {
     /// Returns a successful response whose body is still to be read.
     pub async fn open(&self, request: &Request, written: Option<&Resource>, deadline: Instant) -> Answer<Stream> {
         loop {
+            self.wait_for_turn(deadline).await?;
             let stream = match timeout_at(deadline, self.connection().open(request)).await {
                 Ok(Ok(stream)) => stream,
                 Ok(Err(error)) => return Err(self.no_answer(request, &error, !was_never_sent(&error))),
@@ -163,10 +194,17 @@ impl Cluster {
             if status.is_success() {
                 return Ok(stream);
             }
-            if let Some(retry) = retry_after(&stream).filter(|&retry| retry < deadline) {
-                drop(stream);
-                sleep_until(retry).await;
-                continue;
+            if let Some(retry) = retry_after(&stream) {
+                // The server throttles each tenant apart, and one's excess must not pause the others.
+                if request.user.is_none() {
+                    *self.paused_until.lock() = retry;
+                }
+                // A throttled request was not carried out, so any method may be repeated.
+                if retry < deadline {
+                    drop(stream);
+                    sleep_until(retry).await;
+                    continue;
+                }
             }
             let body = timeout_at(deadline, stream.read()).await.ok().and_then(Result::ok).map(|reply| reply.body);
             let fault =
@@ -177,6 +215,26 @@ impl Cluster {
                 _ => {}
             }
             return Err(fault);
+        }
+    }
+
+    async fn wait_for_turn(&self, deadline: Instant) -> Answer<()> {
+        loop {
+            let paused_until = *self.paused_until.lock();
+            let turn = if paused_until > Instant::now() {
+                paused_until
+            } else if let Err(wait) = self.requests.take(1, self.pace.requests_per_second, Duration::from_secs(1)) {
+                Instant::now() + wait
+            } else {
+                return Ok(());
+            };
+            if turn >= deadline {
+                return Err(Fault::unavailable(
+                    "Throttled",
+                    format!("requests to cluster {self:?} are held back by Retry-After or --kube-api-qps"),
+                ));
+            }
+            sleep_until(turn).await;
         }
     }
 
@@ -191,8 +249,9 @@ impl Cluster {
     /// Returns at the regular interval, sooner while the cluster is down, and soon after a failed request.
     pub async fn until_probe_is_due(&self) {
         let Some((last, changed)) = *self.probed.lock() else { return };
-        let interval = if self.health.borrow().ready { PROBE_INTERVAL } else { (last - changed) / 2 };
-        let interval = interval.clamp(MIN_PROBE_INTERVAL, PROBE_INTERVAL).mul_f64(1.0 - fastrand::f64() / 5.0);
+        let regular = self.pace.wait_timeout / 2;
+        let interval = if self.health.borrow().ready { regular } else { (last - changed) / 2 };
+        let interval = interval.clamp(MIN_PROBE_INTERVAL, regular).mul_f64(1.0 - fastrand::f64() / 5.0);
         let _ = timeout_at(last + interval, self.suspected.notified()).await;
         sleep_until(last + MIN_PROBE_INTERVAL).await;
     }
@@ -200,7 +259,7 @@ impl Cluster {
     /// Asks for the server's version. Returns whether the health changed.
     pub async fn probe(&self) -> bool {
         let asking = async { self.connection().open(&Request::get(Route::fixed("/version"))).await?.read().await };
-        let reply = timeout(PROBE_TIMEOUT, asking).await.unwrap_or_else(|_| Err("timed out".into()));
+        let reply = timeout(self.pace.wait_timeout / 2, asking).await.unwrap_or_else(|_| Err("timed out".into()));
         let mut new = health_of(reply);
         let old = self.health();
         if !new.ready {
@@ -209,6 +268,11 @@ impl Cluster {
         let now = Instant::now();
         let unchanged = self.probed.lock().filter(|_| old.ready == new.ready);
         *self.probed.lock() = Some((now, unchanged.map_or(now, |(_, changed)| changed)));
+        let is_starting =
+            !self.name.is_empty() && old == Health::default() && self.created.elapsed() < self.pace.initial_delay;
+        if is_starting && new.reason == "Unreachable" {
+            return false;
+        }
         // The wording of a network error varies between attempts, and is no news.
         if (old.reason, &old.kubernetes_version) == (new.reason, &new.kubernetes_version) {
             return false;
@@ -248,10 +312,10 @@ fn health_of(reply: Result<Reply, BoxError>) -> Health {
     }
 }
 
-/// A throttled request was not carried out, so any method may be repeated.
+/// Only for throttling: a 503 with this header is about one API group, not the cluster.
 fn retry_after(stream: &Stream) -> Option<Instant> {
     let header = stream.response.headers().get(http::header::RETRY_AFTER)?;
-    let seconds: u32 = header.to_str().ok()?.parse().ok()?;
+    let seconds: u64 = header.to_str().ok()?.parse().ok()?;
     let is_throttled = stream.response.status() == StatusCode::TOO_MANY_REQUESTS;
-    is_throttled.then(|| Instant::now() + Duration::from_secs(seconds.max(1).into()))
+    is_throttled.then(|| Instant::now() + Duration::from_secs(seconds.clamp(1, MAX_RETRY_AFTER_SECONDS)))
 }

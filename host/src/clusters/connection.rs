@@ -33,6 +33,7 @@ pub struct Request {
 impl Request {
     pub const MERGE_PATCH: &str = "application/merge-patch+json";
 
+    pub const APPLY_PATCH: &str = "application/apply-patch+yaml";
     pub const JSON_PATCH: &str = "application/json-patch+json";
     /// Lists without the objects' contents, from servers that can.
     pub const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
@@ -50,6 +51,10 @@ impl Request {
             body: body.into(),
             user: None,
         }
+    }
+
+    pub fn json_patch(route: Route, operations: &serde_json::Value) -> Self {
+        Self { content_type: Self::JSON_PATCH, ..Self::new(Method::PATCH, route, operations.to_string()) }
     }
 
     pub fn merge_patch(route: Route, body: &serde_json::Value) -> Self {

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use secrecy::ExposeSecret;
 
-use super::{Cluster, Connection, HUB};
+use super::{Cluster, Connection, HUB, Pace};
 
 /// Set when the host runs in a pod.
 pub fn pod_namespace() -> Option<String> {
@@ -39,21 +39,27 @@ pub async fn find(kubeconfig: Option<&Path>, context: Option<&str>) -> anyhow::R
     Ok(config)
 }
 
-pub async fn connect(config: kube::Config) -> anyhow::Result<Arc<Cluster>> {
+pub async fn connect(config: kube::Config, pace: Pace) -> anyhow::Result<Arc<Cluster>> {
     let server = config.cluster_url.clone();
     let connection = Connection::new(config, None).await.context("cannot use the hub's kubeconfig")?;
-    let cluster = Cluster::new(HUB.into(), connection);
+    let cluster = Cluster::new(HUB.into(), connection, pace);
     cluster.probe().await;
     let health = cluster.health();
     ensure!(
         health.ready,
-        "cannot reach the hub at {server}: {}. Check that it is running, and that --kubeconfig and --context name it",
+        "cannot reach the hub at {server}: {}. Check that it is running, and the server, certificate authority and credentials that --kubeconfig and --context name",
         health.message
     );
     Ok(cluster)
 }
 
 async fn from_files(paths: &[PathBuf], context: Option<&str>) -> anyhow::Result<kube::Config> {
+    let loading = kube::Config::from_custom_kubeconfig(read(paths, context)?, &KubeConfigOptions::default()).await;
+    loading.map_err(|error| anyhow!("cannot use the hub's kubeconfig: {error}"))
+}
+
+/// Merges the user's own files, and makes `context` the current one.
+pub fn read(paths: &[PathBuf], context: Option<&str>) -> anyhow::Result<Kubeconfig> {
     let names = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", ");
     // As for kubectl, a file that KUBECONFIG lists may be missing while another is there.
     let existing: Vec<_> = paths.iter().filter(|path| path.exists()).collect();
@@ -63,7 +69,7 @@ async fn from_files(paths: &[PathBuf], context: Option<&str>) -> anyhow::Result<
         let read = Kubeconfig::read_from(path).map_err(|error| match error {
             // The parser's own message quotes lines, which may hold a token.
             KubeconfigError::Parse(error) => {
-                anyhow!("it is not valid YAML for one, at line {}", error.location().map_or(1, |place| place.line()))
+                anyhow!("it is not a valid kubeconfig at line {}", error.location().map_or(1, |place| place.line()))
             }
             other => anyhow!("{other}"),
         });
@@ -73,9 +79,10 @@ async fn from_files(paths: &[PathBuf], context: Option<&str>) -> anyhow::Result<
     let known = merged.contexts.iter().map(|context| context.name.as_str()).collect::<Vec<_>>();
     match context.or(merged.current_context.as_deref()).filter(|name| !name.is_empty()) {
         Some(name) if known.contains(&name) => {}
+        _ if known.is_empty() => bail!("the kubeconfig {names} has no contexts: name another file"),
         Some(name) => bail!("the kubeconfig {names} has no context {name:?}: pass --context with one of {known:?}"),
         None => bail!("the kubeconfig {names} has no current context: pass --context with one of {known:?}"),
     }
-    let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
-    kube::Config::from_custom_kubeconfig(merged, &options).await.map_err(|error| anyhow!("cannot use {names}: {error}"))
+    merged.current_context = context.map(Into::into).or(merged.current_context);
+    Ok(merged)
 }

@@ -5,7 +5,7 @@
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, ExecConfig, KubeConfigOptions, Kubeconfig};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ pub struct Credentials {
 
 impl Credentials {
     pub async fn from_kubeconfig(bytes: &[u8], commands: &[CredentialCommand]) -> anyhow::Result<Self> {
-        let (cluster, user) = current_context(bytes)?;
+        let (cluster, user) = current_context(&parse(bytes)?)?;
         refuse_files_and_providers(&cluster, &user)?;
         let server = cluster.server.as_deref().unwrap_or_default().trim().trim_end_matches('/').to_owned();
         let is_url = server.parse::<http::Uri>().is_ok_and(|url| {
@@ -78,15 +78,7 @@ impl Credentials {
 
     /// A kubeconfig with nothing but these credentials.
     pub fn to_kubeconfig(&self) -> String {
-        json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "member",
-            "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
-            "clusters": [{"name": "member", "cluster": self.cluster}],
-            "users": [{"name": "member", "user": self.user}],
-        })
-        .to_string()
+        with_one_context(&self.cluster, &self.user)
     }
 
     /// Removes the credentials from another program's output.
@@ -110,11 +102,44 @@ fn unwrapped(base64: &str) -> String {
     base64.split_whitespace().collect()
 }
 
-fn current_context(bytes: &[u8]) -> anyhow::Result<(Cluster, AuthInfo)> {
-    let config: Kubeconfig = serde_saphyr::from_slice(bytes).map_err(|error| match error.location() {
+/// The current context of a user's own kubeconfig, with the files that it names put inline.
+/// Also returns its `exec`, which the host must be configured to allow.
+pub fn flatten(config: &Kubeconfig) -> anyhow::Result<(String, Option<ExecConfig>)> {
+    let (mut cluster, mut user) = current_context(config)?;
+    let read = |path: Option<String>| {
+        let path = path.filter(|path| !path.is_empty());
+        path.map(|path| std::fs::read(&path).with_context(|| format!("cannot read {path}"))).transpose()
+    };
+    let encoded = |path| anyhow::Ok(read(path)?.map(|bytes| BASE64_STANDARD.encode(bytes)));
+    cluster.certificate_authority_data =
+        encoded(cluster.certificate_authority.take())?.or(cluster.certificate_authority_data);
+    user.client_certificate_data = encoded(user.client_certificate.take())?.or(user.client_certificate_data);
+    user.client_key_data = encoded(user.client_key.take())?.map(Into::into).or(user.client_key_data);
+    user.token = read(user.token_file.take())?.map(String::from_utf8).transpose()?.map(Into::into).or(user.token);
+    refuse_files_and_providers(&cluster, &user)?;
+    Ok((with_one_context(&json!(cluster), &json!(user)), user.exec))
+}
+
+pub(super) fn with_one_context(cluster: &Value, user: &Value) -> String {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "member",
+        "contexts": [{"name": "member", "context": {"cluster": "member", "user": "member"}}],
+        "clusters": [{"name": "member", "cluster": cluster}],
+        "users": [{"name": "member", "user": user}],
+    })
+    .to_string()
+}
+
+fn parse(bytes: &[u8]) -> anyhow::Result<Kubeconfig> {
+    serde_saphyr::from_slice(bytes).map_err(|error| match error.location() {
         Some(place) => anyhow!("it is not a valid kubeconfig at line {}, column {}", place.line(), place.column()),
         None => anyhow!("it is not a kubeconfig in YAML or JSON"),
-    })?;
+    })
+}
+
+fn current_context(config: &Kubeconfig) -> anyhow::Result<(Cluster, AuthInfo)> {
     let context = match (config.current_context.as_deref().unwrap_or_default(), &config.contexts[..]) {
         ("", [only]) => Some(only),
         ("", _) => bail!("`current-context` is not set"),

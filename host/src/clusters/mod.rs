@@ -1,5 +1,6 @@
 //! Credentials, connections, discovery and health, for the hub and the members.
 
+mod argo;
 mod cluster;
 mod connection;
 mod credential_command;
@@ -13,18 +14,22 @@ mod transport;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use anyhow::Context;
+use k8s_openapi::api::core::v1::Secret;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
-pub use cluster::{Cluster, ClusterId, Health};
+pub use cluster::{Cluster, ClusterId, Health, Pace};
 pub use connection::{Connection, Reply, Request};
 pub use credential_command::CredentialCommand;
 pub use discovery::Served;
-pub use kubeconfig::Credentials;
+pub use kubeconfig::{Credentials, flatten};
 pub use refusal::fault_of_status;
 pub use share::Share;
 
 use crate::fault::{Answer, Fault};
+
+pub const ARGO_LABEL: &str = "argocd.argoproj.io/secret-type";
 
 /// The hub's name, which no member can have.
 pub const HUB: &str = "";
@@ -68,6 +73,17 @@ pub struct Clusters {
     members: RwLock<BTreeMap<Arc<str>, Arc<Member>>>,
     is_complete: RwLock<Answer<()>>,
     observer: Arc<dyn Observer>,
+}
+
+impl SecretRef {
+    /// The kubeconfig that this Secret holds or, in Argo CD's format, amounts to.
+    pub fn kubeconfig_in(&self, secret: Secret) -> anyhow::Result<Vec<u8>> {
+        let is_argo =
+            self.key == argo::KEY && secret.metadata.labels.is_some_and(|labels| labels.contains_key(ARGO_LABEL));
+        let mut data = secret.data.unwrap_or_default();
+        let value = data.remove(&self.key).with_context(|| format!("it has no key {:?}", self.key))?;
+        if is_argo { argo::kubeconfig(&data.remove("server").unwrap_or_default().0, &value.0) } else { Ok(value.0) }
+    }
 }
 
 impl Clusters {

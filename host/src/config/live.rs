@@ -6,13 +6,17 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Config, ConfigFile, Limits};
+use super::{Config, ConfigFile, Flags, Limits, StoredSettings};
+use crate::fault::Answer;
 use crate::folder_watch::{FolderWatch, SETTLE};
 
 /// Everything outside a plugin that decides what it may do.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default)]
 pub struct Policy {
     pub config: Config,
+    pub flags: Flags,
+    /// None without `--settings-name`.
+    pub settings: Option<Answer<StoredSettings>>,
     /// The namespaces that hold members' Secrets, which no tenant gets. None until the registry is read.
     pub secret_namespaces: Option<BTreeSet<String>>,
 }
@@ -32,8 +36,15 @@ impl Policy {
 pub struct LivePolicy(watch::Sender<Arc<Policy>>);
 
 impl LivePolicy {
-    pub fn new(config: Config) -> Self {
-        Self(watch::Sender::new(Arc::new(Policy { config, secret_namespaces: None })))
+    pub fn new(policy: Policy) -> Self {
+        Self(watch::Sender::new(Arc::new(policy)))
+    }
+
+    pub fn set_settings(&self, settings: StoredSettings) {
+        let new = Some(Ok(settings));
+        if self.current().settings != new {
+            self.edit(|policy| policy.settings = new);
+        }
     }
 
     pub fn current(&self) -> Arc<Policy> {
@@ -56,10 +67,11 @@ impl LivePolicy {
         let Some(path) = file.path.as_ref().filter(|path| path.is_file()) else { return };
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
         let watch = FolderWatch::new(folder.unwrap_or(Path::new(".")));
-        let mut reported = None;
+        // A file that was empty at the start is no bad edit.
+        let mut reported = file.reload().err().map(|error| format!("{error:#}"));
         loop {
             watch.changed().await;
-            let load = || file.load().map_err(|error| format!("{error:#}"));
+            let load = || file.reload().map_err(|error| format!("{error:#}"));
             let loaded = load();
             if reported.is_none() && loaded.as_ref() == Ok(&self.current().config) {
                 continue;

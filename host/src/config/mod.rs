@@ -1,11 +1,13 @@
 //! The `--config` file.
 
+mod flags;
 mod limits;
 mod live;
 mod selector;
+pub mod settings;
 mod units;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -13,9 +15,11 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub use flags::{Enabled, Flags};
 pub use limits::{LimitOverrides, Limits};
 pub use live::{LivePolicy, Policy};
 pub use selector::ClusterChoice;
+pub use settings::StoredSettings;
 pub use units::{Size, Span};
 
 use crate::api::check_dns_label;
@@ -127,6 +131,7 @@ pub struct Tenant {
     pub namespaces: Vec<String>,
     #[serde(deserialize_with = "section")]
     pub rules: Vec<Rule>,
+    #[serde(deserialize_with = "section")]
     pub impersonate: String,
     #[serde(default, deserialize_with = "section")]
     pub limits: LimitOverrides,
@@ -146,13 +151,25 @@ pub struct TenantPlugin {
 #[derive(Clone)]
 pub struct ConfigFile {
     pub path: Option<PathBuf>,
-    pub system_namespace: String,
+    /// Where whoever can write can add a cluster or steer the host, so that no tenant may have them.
+    pub own_namespaces: BTreeSet<String>,
     pub plugins_directory: Option<PathBuf>,
 }
 
 impl ConfigFile {
     pub fn load(&self) -> anyhow::Result<Config> {
-        let Some(path) = &self.path else { return Ok(Config::default()) };
+        self.read().map(Option::unwrap_or_default)
+    }
+
+    /// A generator that fails leaves an empty file, and taking that would lift every narrowing and pause.
+    pub fn reload(&self) -> anyhow::Result<Config> {
+        let path = self.path.as_deref().unwrap_or(Path::new("")).display();
+        self.read()?.with_context(|| format!("the configuration {path} is empty: to clear it, write {{}}"))
+    }
+
+    /// None if there is no file, or no document in it.
+    fn read(&self) -> anyhow::Result<Option<Config>> {
+        let Some(path) = &self.path else { return Ok(None) };
         let read = || {
             let mut bytes = Vec::new();
             std::fs::File::open(path)?.take(MAX_FILE_SIZE.0 as u64 + 1).read_to_end(&mut bytes)?;
@@ -162,11 +179,11 @@ impl ConfigFile {
         read().with_context(|| format!("cannot use the configuration {}", path.display()))
     }
 
-    fn parse(&self, bytes: &[u8], folder: &Path) -> anyhow::Result<Config> {
+    fn parse(&self, bytes: &[u8], folder: &Path) -> anyhow::Result<Option<Config>> {
         // Without the snippet, because settings may hold passwords.
         let parsed: Option<Config> =
             serde_saphyr::from_slice(bytes).map_err(|error| anyhow!("{}", error.without_snippet()))?;
-        let mut config = parsed.unwrap_or_default();
+        let Some(mut config) = parsed else { return Ok(None) };
         config.helm.resolve(folder).context("helm")?;
         let Workers { total, hub, per_member } = config.workers;
         let is_sound = [total, hub, per_member].iter().all(|count| (1..=MAX_WORKERS).contains(count));
@@ -182,17 +199,17 @@ impl ConfigFile {
             self.check_tenant(name, tenant).with_context(|| format!("tenants.{name}"))?;
         }
         self.check_directories(&config, folder)?;
-        Ok(config)
+        Ok(Some(config))
     }
 
     fn check_tenant(&self, name: &str, tenant: &Tenant) -> anyhow::Result<()> {
         check_dns_label("tenant name", name)?;
         tenant.namespaces.iter().try_for_each(|namespace| check_dns_label("namespace", namespace))?;
-        ensure!(
-            !tenant.namespaces.contains(&self.system_namespace),
-            "a tenant cannot have the system namespace {}: remove it from `namespaces`",
-            self.system_namespace
-        );
+        if let Some(own) = tenant.namespaces.iter().find(|namespace| self.own_namespaces.contains(*namespace)) {
+            bail!(
+                "a tenant cannot have the system namespace, or one of cluster Secrets or settings: remove {own} from `namespaces`"
+            );
+        }
         ensure!(
             !tenant.impersonate.is_empty() && tenant.impersonate.bytes().all(|byte| byte.is_ascii_graphic()),
             "`impersonate` must be a user name without spaces, such as system:serviceaccount:{name}:plugins"

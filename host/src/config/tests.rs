@@ -13,9 +13,14 @@ tenants:
 "#;
 
 fn parse(text: &str) -> Result<Config, String> {
-    let file =
-        ConfigFile { path: None, system_namespace: "system".into(), plugins_directory: Some("/etc/o/plugins".into()) };
-    file.parse(text.as_bytes(), Path::new("/etc/o")).map_err(|error| format!("{error:#}"))
+    let file = ConfigFile {
+        path: None,
+        own_namespaces: ["system".into()].into(),
+        plugins_directory: Some("/etc/o/plugins".into()),
+    };
+    file.parse(text.as_bytes(), Path::new("/etc/o"))
+        .map(Option::unwrap_or_default)
+        .map_err(|error| format!("{error:#}"))
 }
 
 #[test]

@@ -97,7 +97,7 @@ impl Run {
     }
 
     pub(super) fn denial(&self, attempt: std::fmt::Arguments) -> Fault {
-        let remedy = "its manifest must request that, and the host's configuration must allow it";
+        let remedy = "its manifest must request that, and the host's configuration and --namespace must allow it";
         Fault::not_granted(shorten(format!("plugin {} may not {attempt}: {remedy}", self.plugin.id), 1024))
     }
 

@@ -11,6 +11,7 @@ use crate::clusters::{HUB, Member};
 use crate::fault::{Answer, Class, Fault};
 use crate::grant::{Grant, Place};
 use crate::helm::{Chart, Job, Release};
+use crate::registry::Registry;
 use crate::tracking::{Filter, Topic};
 
 #[derive(Default, Deserialize)]
@@ -57,7 +58,7 @@ impl Run {
     }
 
     pub(super) async fn register(&mut self, name: &str, registration: &[u8]) -> Answer<()> {
-        let (registry, plugin) = (self.services.registry.clone(), self.plugin.id.clone());
+        let (registry, plugin) = (self.registry()?, self.plugin.id.clone());
         self.change_registry(async {
             registry.register(name, json::argument(registration, "registration")?, &plugin).await
         })
@@ -65,14 +66,21 @@ impl Run {
     }
 
     pub(super) async fn unregister(&mut self, name: &str) -> Answer<()> {
-        let (registry, plugin) = (self.services.registry.clone(), self.plugin.id.clone());
+        let (registry, plugin) = (self.registry()?, self.plugin.id.clone());
         self.change_registry(registry.unregister(name, &plugin)).await
     }
 
-    async fn change_registry(&mut self, change: impl Future<Output = Answer<()>>) -> Answer<()> {
+    fn registry(&self) -> Answer<Arc<Registry>> {
         if !self.terms().grant.registry {
             return Err(self.denial(format_args!("register or unregister members")));
         }
+        self.services
+            .registry
+            .clone()
+            .ok_or_else(|| Fault::not_granted("the host runs with --local, and has no members"))
+    }
+
+    async fn change_registry(&mut self, change: impl Future<Output = Answer<()>>) -> Answer<()> {
         let hub = self.ready_cluster(HUB, None)?;
         self.pace(Verb::Create).await?;
         self.waiting_for(&hub, change).await
@@ -96,7 +104,7 @@ impl Run {
             }
         };
         let cluster = self.ready_cluster(&release.cluster, member)?;
-        let result = self.services.helm.start_or_join(&self.key, cluster, release, job);
+        let result = self.services.helm.start_or_join(&self.key, self.term()?.clone(), cluster, release, job);
         self.trace.awaits_job |= result.is_none();
         self.trace.must_retry |= matches!(&result, Some(Err(Fault { class: Class::Unavailable, .. })));
         result.transpose()

@@ -26,6 +26,7 @@ use crate::helm::Helm;
 use crate::metrics::Metrics;
 use crate::plugins::{Plugin, Terms};
 use crate::registry::Registry;
+use crate::replicas::{Shards, Term};
 use crate::tracking::{Applies, Chain, Key, Tracker, Version};
 use budget::Spending;
 use listing::Listing;
@@ -35,7 +36,9 @@ pub struct Services {
     pub clusters: Arc<Clusters>,
     pub cache: Arc<Cache>,
     pub tracker: Arc<Tracker>,
-    pub registry: Arc<Registry>,
+    /// None with `--local`.
+    pub registry: Option<Arc<Registry>>,
+    pub shards: Arc<Shards>,
     pub helm: Arc<Helm<Key>>,
     pub policy: LivePolicy,
     pub metrics: Arc<Metrics>,
@@ -59,6 +62,8 @@ pub struct Run {
     plugin: Arc<Plugin>,
     key: Key,
     account: Arc<Account>,
+    /// The right to change anything. None in admission, which only reads.
+    term: Option<Arc<Term>>,
     /// What woke the key.
     pub causes: Vec<Option<Version>>,
     pub trace: Trace,
@@ -79,11 +84,16 @@ pub struct Trace {
 }
 
 impl Run {
-    pub fn new(services: Arc<Services>, plugin: Arc<Plugin>, key: Key) -> Self {
+    pub fn new(services: Arc<Services>, plugin: Arc<Plugin>, key: Key, term: Option<Arc<Term>>) -> Self {
         let account = services.accounts.of(&plugin);
         let causes = services.tracker.with_notes(&key, |notes| std::mem::take(&mut notes.causes));
         let trace = Trace { charge: account.quota.clone().map(Charge::new), ..Trace::default() };
-        Self { services, plugin, key, account, causes, trace }
+        Self { services, plugin, key, account, term, causes, trace }
+    }
+
+    fn term(&self) -> Answer<&Arc<Term>> {
+        let term = self.term.as_ref().ok_or_else(|| Fault::not_granted("admission may read, but change nothing"))?;
+        term.check().map(|()| term)
     }
 
     fn terms(&self) -> Arc<Terms> {
@@ -130,7 +140,7 @@ impl Session {
             Call::Panic { message } => self.panic = Some(shorten(message, runtime::MAX_LINE_BYTES)),
             Call::Now => return Ok(Some(runtime::now())),
             Call::Random { count } => return run.and_then(|_| runtime::random(count)).map(Some),
-            Call::Settings => return Ok(Some(run?.settings())),
+            Call::Settings => return run?.settings().map(Some),
             Call::Get { at, name, options } => return run?.get(&at, &name, &options).await,
             Call::List { at, options, listing } => {
                 let run = run?;

@@ -25,7 +25,7 @@ pub fn random(count: u32) -> Answer<Vec<u8>> {
 }
 
 impl Run {
-    pub(super) fn settings(&self) -> Vec<u8> {
+    pub(super) fn settings(&self) -> Answer<Vec<u8>> {
         self.services.tracker.depend(&self.key, Topic::Settings(self.plugin.id.clone()), Filter::Always);
         self.terms().settings.clone()
     }

@@ -42,6 +42,7 @@ impl Run {
         if verb != Verb::Create || !write.options.subresource.is_empty() {
             check_segment(&write.name)?;
         }
+        self.term()?;
         let mut attempts = 1;
         loop {
             let used = Use { verbs: write.verbs(), name: &write.name, subresource: &write.options.subresource };
@@ -117,6 +118,7 @@ impl Run {
     pub(super) async fn pace(&self, verb: Verb) -> Answer<()> {
         let (account, terms, second) = (&self.account, self.terms(), Duration::from_secs(1));
         let (deletes, rate) = (terms.limits.deletes_per_minute, terms.limits.writes_per_second);
+        self.term()?;
         if verb == Verb::Delete && account.deletes.take(1, deletes, second * 60).is_err() {
             return Err(Fault::exhausted("deletesPerMinute", deletes));
         }
@@ -130,7 +132,7 @@ impl Run {
             }
             tokio::time::sleep(wait).await;
         }
-        self.check_grant_is_still(&terms.grant)
+        self.term().and_then(|_| self.check_grant_is_still(&terms.grant))
     }
 
     fn check_grant_is_still(&self, grant: &Arc<crate::grant::Grant>) -> Answer<()> {

@@ -140,7 +140,7 @@ impl Write {
             (Verb::Create, _) => (Method::POST, "application/json"),
             (Verb::Update, _) => (Method::PUT, "application/json"),
             (Verb::Delete, _) => (Method::DELETE, "application/json"),
-            (Verb::Apply, _) => (Method::PATCH, "application/apply-patch+yaml"),
+            (Verb::Apply, _) => (Method::PATCH, Request::APPLY_PATCH),
             (Verb::Patch, None | Some(PatchType::Merge)) => (Method::PATCH, Request::MERGE_PATCH),
             (Verb::Patch, Some(PatchType::Json)) => (Method::PATCH, Request::JSON_PATCH),
             (Verb::Patch, Some(PatchType::Strategic)) => (Method::PATCH, "application/strategic-merge-patch+json"),

@@ -13,6 +13,8 @@ pub struct Bounds {
     pub clusters: Option<Placement>,
     pub namespaces: Option<Vec<String>>,
     pub rules: Option<Vec<Rule>>,
+    /// `--namespace`, which bounds the hub alone.
+    pub hub_namespace: Option<String>,
 }
 
 /// The default allows nothing.
@@ -39,7 +41,7 @@ impl Grant {
             namespaces => Some(rule_reach(&permission.rule)?.min(namespace_reach(namespaces)?)),
         };
         let mut reach = self.permissions.iter().filter_map(permission_reach).max()?;
-        if let Some(namespaces) = &self.bounds.namespaces {
+        for namespaces in self.namespace_bounds(matches!(place, Place::Hub)) {
             reach = reach.min(namespace_reach(namespaces)?);
         }
         if let Some(rules) = &self.bounds.rules {
@@ -48,18 +50,22 @@ impl Grant {
         self.is_in_bounds(place).then_some(reach)
     }
 
-    /// The requested namespaces that are in bounds. In both lists, all namespaces are one empty name.
-    pub fn narrow(&self, requested: &[String]) -> Vec<String> {
-        match (requested, &self.bounds.namespaces) {
-            ([], None) => vec![String::new()],
-            ([], Some(allowed)) => allowed.clone(),
-            (_, None) => requested.to_vec(),
-            (_, Some(allowed)) => requested.iter().filter(|namespace| allowed.contains(namespace)).cloned().collect(),
-        }
+    /// The requested namespaces that are in bounds. All namespaces are no name in the request, and one empty name in the result.
+    pub fn narrow(&self, is_hub: bool, requested: &[String]) -> Vec<String> {
+        let mut lists = self.namespace_bounds(is_hub).chain((!requested.is_empty()).then_some(requested));
+        let Some(first) = lists.next() else { return vec![String::new()] };
+        lists.fold(first.to_vec(), |kept, allowed| {
+            kept.into_iter().filter(|namespace| allowed.contains(namespace)).collect()
+        })
+    }
+
+    fn namespace_bounds(&self, is_hub: bool) -> impl Iterator<Item = &[String]> {
+        let on_hub = self.bounds.hub_namespace.as_ref().filter(|_| is_hub).map(std::slice::from_ref);
+        self.bounds.namespaces.as_deref().into_iter().chain(on_hub)
     }
 
     pub fn allows_helm(&self, place: Place, namespace: &str) -> bool {
-        self.helm.includes(place) && self.is_in_bounds(place) && !self.narrow(&[namespace.into()]).is_empty()
+        self.helm.includes(place) && self.is_in_bounds(place) && !self.narrow(false, &[namespace.into()]).is_empty()
     }
 
     /// Whether the plugin may know of a cluster at all.
@@ -77,7 +83,7 @@ impl Grant {
         self.permissions.iter().map(|permission| &permission.clusters).chain([&self.helm])
     }
 
-    fn is_in_bounds(&self, place: Place) -> bool {
+    pub fn is_in_bounds(&self, place: Place) -> bool {
         self.bounds.clusters.as_ref().is_none_or(|clusters| clusters.includes(place))
     }
 }

@@ -28,18 +28,44 @@ pub struct Needs(BTreeMap<String, BTreeMap<Object, BTreeSet<String>>>);
 
 impl Needs {
     /// What the host itself needs on the hub.
-    pub fn add_registry(&mut self, system_namespace: &str) {
-        self.add(system_namespace, &Rule::new(GROUP, &["memberclusters"], &["list"]));
+    pub fn add_host(&mut self, system_namespace: &str, secret_namespaces: &BTreeSet<String>) {
+        self.add(system_namespace, &Rule::new(GROUP, &["memberclusters"], &["list", "create", "patch", "delete"]));
+        self.add(
+            system_namespace,
+            &Rule::new("coordination.k8s.io", &["leases"], &["list", "create", "patch", "delete"]),
+        );
         self.add(system_namespace, &Rule::new(GROUP, &["memberclusters/status"], &["patch"]));
-        self.add(system_namespace, &Rule::new("", &["secrets"], &["list"]));
+        secret_namespaces.iter().for_each(|namespace| self.add(namespace, &Rule::new("", &["secrets"], &["list"])));
+    }
+
+    /// What it needs in order to serve admission.
+    pub fn add_webhooks(&mut self, system_namespace: &str) {
+        let name = crate::admission::configuration_name(system_namespace);
+        let kinds = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
+        self.add_named(
+            "",
+            Rule::new("admissionregistration.k8s.io", &kinds, &["list", "create", "patch", "delete"]),
+            &name,
+        );
+        self.add_named(
+            system_namespace,
+            Rule::new("", &["secrets"], &["create", "patch"]),
+            crate::admission::SECRET_NAME,
+        );
+    }
+
+    pub fn add_named(&mut self, namespace: &str, rule: Rule, name: &str) {
+        self.add(namespace, &Rule { resource_names: vec![name.into()], ..rule });
     }
 
     /// `user` is a tenant's identity. It does the tenant's writes, so the host only watches for it.
-    pub fn add_grant(&mut self, side: Side, grant: &Grant, user: Option<&str>, system_namespace: &str) {
+    pub fn add_grant(&mut self, side: Side, grant: &Grant, user: Option<&str>) {
         if grant.registry && side == Side::Hub {
-            self.add(system_namespace, &Rule::new(GROUP, &["memberclusters"], &["create", "patch", "delete"]));
             // A registration may name a Secret in any namespace.
-            self.add("", &Rule::new("", &["secrets"], &["list"]));
+            self.add(
+                grant.bounds.hub_namespace.as_deref().unwrap_or_default(),
+                &Rule::new("", &["secrets"], &["list"]),
+            );
         }
         if grant.bounds.clusters.as_ref().is_some_and(|clusters| !side.is_in(clusters)) {
             return;
@@ -50,16 +76,16 @@ impl Needs {
                 let reads = rule.verbs.iter().any(|verb| matches!(verb.as_str(), "get" | "list" | "*"));
                 rule.verbs = Vec::from_iter(reads.then(|| "get".into()));
             }
-            grant.narrow(&permission.namespaces).iter().for_each(|namespace| self.add(namespace, &rule));
+            grant
+                .narrow(side == Side::Hub, &permission.namespaces)
+                .iter()
+                .for_each(|namespace| self.add(namespace, &rule));
         }
         if let Some(user) = user {
             let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
             let (resource, (namespace, name)) =
                 account.map_or(("users", ("", user)), |parts| ("serviceaccounts", parts));
-            self.add(
-                namespace,
-                &Rule { resource_names: vec![name.into()], ..Rule::new("", &[resource], &["impersonate"]) },
-            );
+            self.add_named(namespace, Rule::new("", &[resource], &["impersonate"]), name);
         }
     }
 
@@ -82,8 +108,15 @@ impl Needs {
         }
     }
 
-    /// A service account, with a role and a binding of its name for the cluster and for each namespace.
-    pub fn into_objects(self, namespace: &str, account: &str) -> Vec<Value> {
+    /// Has the cluster role printed even if it is empty, so that applying it takes wider rights away.
+    pub fn keep_cluster_role(&mut self) {
+        self.0.entry(String::new()).or_default();
+    }
+
+    /// A service account, with a role and a binding for the cluster and for each namespace.
+    pub fn into_objects(self, side: Side, namespace: &str, account: &str) -> Vec<Value> {
+        // A hub may be a member too.
+        let role = if side == Side::Hub { account.to_owned() } else { format!("{account}-member") };
         let mut objects = vec![
             json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
             json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
@@ -103,8 +136,8 @@ impl Needs {
                 })
                 .collect();
             let (kind, metadata) = match scope.as_str() {
-                "" => ("ClusterRole", json!({"name": account})),
-                scope => ("Role", json!({"name": account, "namespace": scope})),
+                "" => ("ClusterRole", json!({"name": role})),
+                scope => ("Role", json!({"name": role, "namespace": scope})),
             };
             let api_version = "rbac.authorization.k8s.io/v1";
             objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
@@ -112,7 +145,7 @@ impl Needs {
                 "apiVersion": api_version,
                 "kind": format!("{kind}Binding"),
                 "metadata": metadata,
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": account},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role},
                 "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
             }));
         }

@@ -20,6 +20,7 @@ pub use release::{Job, Release};
 use crate::clusters::{Cluster, ClusterId};
 use crate::config::LivePolicy;
 use crate::fault::{Answer, Fault};
+use crate::replicas::Term;
 
 type ReleaseId = (ClusterId, String, String);
 type Finished = (ReleaseId, Job, Answer<Vec<u8>>);
@@ -82,6 +83,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
     pub fn start_or_join(
         self: &Arc<Self>,
         caller: &K,
+        term: Arc<Term>,
         cluster: Arc<Cluster>,
         release: Release,
         job: Job,
@@ -97,7 +99,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
             return Some(Err(setback.fault.clone()));
         }
         let running = state.running.entry(id.clone()).or_insert_with(|| {
-            tokio::spawn(self.clone().run(id, cluster, release, job.clone()));
+            tokio::spawn(self.clone().run(id, term, cluster, release, job.clone()));
             Running { job: job.clone(), waiters: HashMap::new() }
         });
         *running.waiters.entry(caller.clone()).or_default() |= running.job == job;
@@ -108,7 +110,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
         self.state.lock().results.retain(|caller, _| !is_done_with(caller));
     }
 
-    async fn run(self: Arc<Self>, id: ReleaseId, cluster: Arc<Cluster>, release: Release, job: Job) {
+    async fn run(self: Arc<Self>, id: ReleaseId, term: Arc<Term>, cluster: Arc<Cluster>, release: Release, job: Job) {
         self.take_slot().await;
         let policy = self.policy.current();
         // A dead cluster must not keep a slot from the others. The next job recovers the release.
@@ -116,7 +118,7 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
             biased;
             () = cluster.closed.cancelled() => Err(Fault::unavailable("ClusterUnknown", format!("cluster {cluster:?} was removed"))),
             () = cluster.until_ready_is(false) => Err(Fault::unavailable(Fault::UNREACHABLE, format!("cluster {cluster:?} stopped answering"))),
-            result = job.carry_out(&cluster, &release, &policy.config.helm, &self.downloads) => result,
+            result = term.run(job.carry_out(&cluster, &release, &policy.config.helm, &self.downloads)) => result.flatten(),
         };
         let waiters = {
             let mut state = self.state.lock();

@@ -30,9 +30,9 @@ impl Loader {
         let _turn = if tenant.is_empty() { None } else { Some(self.tenants_turn.acquire().await?) };
         let (digest, limits) = (state::digest(bytes), self.policy.current().limits(tenant));
         let (program, manifest) = describe(&self.sandbox, bytes, &digest, cache, limits).await?;
-        let id = if tenant.is_empty() { manifest.name.clone() } else { format!("{tenant}/{}", manifest.name) };
+
         Ok(Plugin {
-            id: id.into(),
+            id: manifest.id(tenant).into(),
             tenant: tenant.clone(),
             manifest,
             digest,
@@ -56,7 +56,12 @@ async fn describe(
         .manifest(&program, Session::describing(limits))
         .await
         .map_err(|crash| anyhow::anyhow!("it failed while describing itself ({crash}): mend its manifest function"))?;
-    Ok((program, Manifest::parse(&json).context("its manifest must be corrected")?))
+    let manifest = Manifest::parse(&json).context("its manifest must be corrected")?;
+    anyhow::ensure!(
+        manifest.admission.is_empty() || program.admits(),
+        "its manifest has `admission`, but it exports none: build it for the world admitting-plugin"
+    );
+    Ok((program, manifest))
 }
 
 /// The manifests in a directory, for commands that need no running host. Any bad file is an error.

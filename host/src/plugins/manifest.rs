@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
-use crate::api::{Projection, Resource, Selection, Selector, check_dns_label};
+use crate::admission::Webhook;
+use crate::api::{FieldPath, Projection, Resource, Selection, Selector, check_dns_label};
 use crate::config::Size;
 use crate::fault::{Answer, Fault};
 use crate::grant::{Bounds, Grant, Permission, Placement, Rule};
@@ -30,6 +31,8 @@ pub struct Manifest {
     pub registry: bool,
     #[serde(default)]
     pub helm: Option<HelmRequest>,
+    #[serde(default)]
+    pub admission: Vec<Webhook>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -48,6 +51,8 @@ pub struct Reconciled {
     pub namespaces: Vec<String>,
     pub selection: Selection,
     pub fields: Projection,
+    /// The field that names the member which a hub object is about.
+    pub member_field: Option<FieldPath>,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,6 +64,7 @@ struct Written {
     namespaces: Vec<String>,
     label_selector: Selector,
     field_selector: String,
+    member_field: Option<String>,
     fields: Projection,
 }
 
@@ -72,6 +78,7 @@ impl TryFrom<Written> for Reconciled {
             namespaces: written.namespaces,
             selection: Selection::new(written.label_selector, &written.field_selector)?,
             fields: written.fields,
+            member_field: written.member_field.as_deref().map(FieldPath::parse).transpose()?,
         })
     }
 }
@@ -105,6 +112,7 @@ impl Manifest {
                 reconciled.resource
             );
         }
+        Webhook::check_all(&manifest.admission)?;
         if let Some(helm) = &manifest.helm {
             ensure!(!helm.clusters.hub, "Helm works on members only: register the hub as a member to use it there");
             for (name, source) in &helm.charts {
@@ -112,6 +120,11 @@ impl Manifest {
             }
         }
         Ok(manifest)
+    }
+
+    /// `tenant` is empty for the operator's plugins.
+    pub fn id(&self, tenant: &str) -> String {
+        if tenant.is_empty() { self.name.clone() } else { format!("{tenant}/{}", self.name) }
     }
 
     /// Every permission, with those that reconciling a kind implies.

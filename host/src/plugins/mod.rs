@@ -69,6 +69,10 @@ pub type Running = BTreeMap<Arc<str>, Arc<Plugin>>;
 pub struct Roster(watch::Sender<Running>);
 
 impl Roster {
+    pub fn get(&self, id: &str) -> Option<Arc<Plugin>> {
+        self.0.borrow().get(id).cloned()
+    }
+
     pub fn all(&self) -> Running {
         self.0.borrow().clone()
     }

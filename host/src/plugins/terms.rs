@@ -7,6 +7,7 @@ use anyhow::ensure;
 use super::Manifest;
 use crate::api::json;
 use crate::config::{Limits, PluginConfig, Policy, Tenant, TenantPlugin};
+use crate::fault::Answer;
 use crate::grant::{Bounds, Grant, Placement, Rule};
 
 #[derive(Debug, PartialEq)]
@@ -14,7 +15,7 @@ pub struct Terms {
     pub grant: Arc<Grant>,
     pub limits: Limits,
     /// As JSON.
-    pub settings: Vec<u8>,
+    pub settings: Answer<Vec<u8>>,
     /// The user that a tenant's requests impersonate.
     pub user: Option<Arc<str>>,
     pub paused: bool,
@@ -23,24 +24,39 @@ pub struct Terms {
 impl Terms {
     /// `tenant` is empty for the operator's plugins.
     pub fn new(policy: &Policy, tenant: &str, manifest: &Manifest) -> Self {
-        match policy.config.tenants.get(tenant) {
+        let mut terms = match policy.config.tenants.get(tenant) {
             _ if tenant.is_empty() => Self::of_operator(policy, manifest),
             Some(tenant) => Self::of_tenant(policy, tenant, manifest),
             // The tenant was removed, and this version is on its way out.
-            None => {
-                Self { grant: Arc::default(), limits: Limits::TENANT, settings: b"{}".into(), user: None, paused: true }
-            }
+            None => Self {
+                grant: Arc::default(),
+                limits: Limits::TENANT,
+                settings: Ok(b"{}".into()),
+                user: None,
+                paused: true,
+            },
+        };
+        let id = manifest.id(tenant);
+        terms.paused |= !policy.flags.enabled.includes(&id);
+        Arc::make_mut(&mut terms.grant).bounds.hub_namespace.clone_from(&policy.flags.namespace);
+        // A ConfigMap's key cannot hold a slash.
+        let stored = policy.settings.as_ref().map(|all| all.as_ref().map(|all| all.get(&id.replace('/', "."))));
+        match stored {
+            Some(Err(unread)) => terms.settings = Err(unread.clone()),
+            Some(Ok(Some(stored))) => terms.settings.clone_from(stored),
+            _ => {}
         }
+        terms
     }
 
     fn of_operator(policy: &Policy, manifest: &Manifest) -> Self {
         let config: PluginConfig = policy.config.plugins.get(&manifest.name).cloned().unwrap_or_default();
         let clusters = config.clusters.map(|choice| choice.0);
-        let bounds = Bounds { clusters, namespaces: config.namespaces, rules: config.rules };
+        let bounds = Bounds { clusters, namespaces: config.namespaces, rules: config.rules, ..Bounds::default() };
         Self {
             grant: Arc::new(manifest.grant_within(bounds)),
             limits: policy.limits("").with(&config.limits),
-            settings: json::encode(&config.settings),
+            settings: Ok(json::encode(&config.settings)),
             user: None,
             paused: config.paused,
         }
@@ -54,11 +70,12 @@ impl Terms {
             clusters: Some(tenant.clusters.0.clone()),
             namespaces: Some(tenant.namespaces.iter().filter(is_safe).cloned().collect()),
             rules: Some(tenant.rules.clone()),
+            ..Bounds::default()
         };
         Self {
             grant: Arc::new(Grant { registry: false, helm: Placement::default(), ..manifest.grant_within(bounds) }),
             limits: Limits::TENANT.with(&tenant.limits),
-            settings: json::encode(&config.settings),
+            settings: Ok(json::encode(&config.settings)),
             user: Some(tenant.impersonate.as_str().into()),
             paused: config.paused,
         }
@@ -69,8 +86,8 @@ impl Terms {
 pub fn check_ceiling(policy: &Policy, name: &str, manifest: &Manifest) -> anyhow::Result<()> {
     let Some(tenant) = policy.config.tenants.get(name) else { return Ok(()) };
     ensure!(
-        !manifest.registry && manifest.helm.is_none(),
-        "it requests Helm or the registry, which tenants never get: remove that from its manifest"
+        !manifest.registry && manifest.helm.is_none() && manifest.admission.is_empty(),
+        "it requests Helm, the registry or admission, which tenants never get: remove that from its manifest"
     );
     let mut missing: Vec<Rule> =
         manifest.requested().iter().flat_map(|permission| permission.rule.beyond(&tenant.rules)).collect();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -31,7 +31,6 @@ pub struct Connector {
     renew_at: Option<Instant>,
     /// What is wrong with the Secret. A connection from before may still work.
     problem: Option<Health>,
-    stored_status: Value,
 }
 
 impl Drop for Connector {
@@ -41,19 +40,13 @@ impl Drop for Connector {
 }
 
 impl Connector {
-    pub fn new(
-        registry: Arc<Registry>,
-        name: Arc<str>,
-        uid: String,
-        stored_status: Value,
-        stop: CancellationToken,
-    ) -> Self {
-        Self { registry, name, uid, stop, cluster: None, tried: None, renew_at: None, problem: None, stored_status }
+    pub fn new(registry: Arc<Registry>, name: Arc<str>, uid: String, stop: CancellationToken) -> Self {
+        Self { registry, name, uid, stop, cluster: None, tried: None, renew_at: None, problem: None }
     }
 
     pub async fn run(mut self, mut secret_refs: watch::Receiver<SecretRef>) {
         let (registry, secrets) = (self.registry.clone(), Resource::known("v1", "secrets"));
-        let mut policy = registry.policy.changes();
+        let (mut policy, mut shards) = (registry.policy.changes(), registry.shards.changes());
         loop {
             let secret_ref = secret_refs.borrow_and_update().clone();
             let scope =
@@ -69,6 +62,7 @@ impl Connector {
                     changed = secret_refs.changed() => if changed.is_ok() { break } else { return },
                     _ = changes.changed() => {}
                     _ = policy.changed() => {}
+                    _ = shards.changed() => {}
                     Some(()) = async { sleep_until(alarm?).await; Some(()) } => {}
                     Some(_) = async {
                         let cluster = self.cluster.as_ref()?;
@@ -81,7 +75,7 @@ impl Connector {
     }
 
     async fn read_secret(&mut self, watch: &Watch, secret_ref: &SecretRef) {
-        let SecretRef { namespace, name, key } = secret_ref;
+        let SecretRef { namespace, name, .. } = secret_ref;
         let (status, secret) = {
             let contents = watch.read();
             (contents.status.clone(), contents.get(&ObjectName::new(namespace, name)).cloned())
@@ -103,17 +97,21 @@ impl Connector {
             (_, Some(secret)) if self.cluster.is_some() => secret.decode().unwrap_or_default(),
             _ => return self.renew_at = None,
         };
-        let Some(kubeconfig) = secret.data.unwrap_or_default().remove(key) else {
-            self.tried = None;
-            return self.complain("InvalidKubeconfig", format!("the Secret {namespace}/{name} has no key {key:?}"));
+        let kubeconfig = match secret_ref.kubeconfig_in(secret) {
+            Ok(kubeconfig) => kubeconfig,
+            Err(error) => {
+                self.tried = None;
+                return self
+                    .complain("InvalidKubeconfig", format!("the Secret {namespace}/{name} cannot be used: {error:#}"));
+            }
         };
         let commands = self.registry.policy.current().config.credential_commands.clone();
-        let attempt = Some((state::digest(&kubeconfig.0), commands.clone()));
+        let attempt = Some((state::digest(&kubeconfig), commands.clone()));
         if self.tried == attempt && self.renew_at.is_none_or(|at| at > Instant::now()) {
             return;
         }
         (self.tried, self.renew_at) = (attempt, None);
-        match self.connect(&kubeconfig.0, &commands).await {
+        match self.connect(&kubeconfig, &commands).await {
             Ok(()) => self.problem = None,
             Err(error) => {
                 self.complain(
@@ -145,7 +143,7 @@ impl Connector {
             Some(cluster) if is_same_server => cluster.rotate(connection),
             _ => {
                 self.disconnect();
-                self.cluster = Some(Cluster::new(self.name.clone(), connection));
+                self.cluster = Some(Cluster::new(self.name.clone(), connection, self.registry.clusters.hub.pace));
             }
         }
         Ok(())
@@ -197,21 +195,24 @@ impl Connector {
             }
             other => other,
         });
-        // Every start passes through connecting, which is not worth a write.
-        if is_connecting || status == self.stored_status {
+        // Every start passes through connecting, which is not worth a write. Only the member's replica writes.
+        let term = self.registry.shards.term(self.registry.shards.of(&self.name)).filter(|_| !is_connecting);
+        let Some(term) =
+            term.filter(|_| self.registry.stored_status(&self.name).is_some_and(|stored| stored != status))
+        else {
             return true;
-        }
+        };
         let patch = json!({"metadata": {"uid": self.uid}, "status": status});
-        match async {
-            self.registry.send(&Request::merge_patch(self.registry.route(&self.name, "status")?, &patch)).await
-        }
-        .await
-        {
-            Ok(_) => self.stored_status = status.clone(),
-            Err(fault) => {
+        let writing = async {
+            self.registry
+                .write(&self.name, &Request::merge_patch(self.registry.route(&self.name, "status")?, &patch))
+                .await
+        };
+        let written = term.run(writing).await.flatten();
+        written
+            .inspect_err(|fault| {
                 tracing::debug!(cluster = &*self.name, error = fault.message, "cannot write the member's status")
-            }
-        }
-        self.stored_status == status
+            })
+            .is_ok()
     }
 }

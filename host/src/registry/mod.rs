@@ -1,5 +1,6 @@
 //! The registry: `MemberCluster` objects on the hub, kept in step with the connected clusters.
 
+pub mod adoption;
 mod connector;
 pub mod once;
 pub mod setup;
@@ -20,13 +21,15 @@ use crate::cache::{Cache, Effect, Ledger, Pending, Scope, Watch, overlay};
 use crate::clusters::{Cluster, Clusters, Member, Request, SecretRef};
 use crate::config::LivePolicy;
 use crate::fault::{Answer, Class, Fault};
+use crate::replicas::Shards;
 use connector::Connector;
 
 pub const GROUP: &str = "oarlock.dev";
 const API_VERSION: &str = "oarlock.dev/v1alpha1";
-const REGISTERED_BY: &str = "oarlock.dev/registered-by";
+/// A plugin's ID, or a text with a space in it for another source.
+pub const REGISTERED_BY: &str = "oarlock.dev/registered-by";
 
-fn member_clusters() -> Resource {
+pub fn member_clusters() -> Resource {
     Resource::known(API_VERSION, "memberclusters")
 }
 
@@ -68,6 +71,16 @@ pub struct Registration {
     replace: bool,
 }
 
+pub fn member_object(
+    name: &str,
+    registered_by: &str,
+    secret_ref: &SecretRef,
+    labels: &BTreeMap<String, String>,
+) -> Value {
+    let metadata = json!({"name": name, "labels": labels, "annotations": {REGISTERED_BY: registered_by}});
+    json!({"apiVersion": API_VERSION, "kind": "MemberCluster", "metadata": metadata, "spec": {"secretRef": secret_ref}})
+}
+
 /// A member with a running connector.
 struct Followed {
     object: Arc<Object>,
@@ -87,18 +100,33 @@ pub struct Registry {
     clusters: Arc<Clusters>,
     cache: Arc<Cache>,
     policy: LivePolicy,
+    shards: Arc<Shards>,
     watch: Arc<Watch>,
     state: Mutex<State>,
 }
 
 impl Registry {
-    pub fn new(namespace: &str, clusters: Arc<Clusters>, cache: Arc<Cache>, policy: LivePolicy) -> Answer<Arc<Self>> {
+    pub fn new(
+        namespace: &str,
+        clusters: Arc<Clusters>,
+        cache: Arc<Cache>,
+        policy: LivePolicy,
+        shards: Arc<Shards>,
+    ) -> Answer<Arc<Self>> {
         let watch = cache.watch(
             &clusters.hub,
             &member_clusters(),
             Scope { namespace: namespace.into(), ..Scope::default() },
         )?;
-        Ok(Arc::new(Self { namespace: namespace.into(), clusters, cache, policy, watch, state: Mutex::default() }))
+        Ok(Arc::new(Self {
+            namespace: namespace.into(),
+            clusters,
+            cache,
+            policy,
+            shards,
+            watch,
+            state: Mutex::default(),
+        }))
     }
 
     pub async fn follow(self: Arc<Self>) {
@@ -165,7 +193,7 @@ impl Registry {
         });
         let followed = state.followed.entry(name.clone()).or_insert_with(|| {
             let (stop, (sender, receiver)) = (CancellationToken::new(), watch::channel(secret_ref.clone()));
-            let connector = Connector::new(self.clone(), name, object.uid().into(), declared.status, stop.clone());
+            let connector = Connector::new(self.clone(), name, object.uid().into(), stop.clone());
             tokio::spawn(stop.clone().run_until_cancelled_owned(connector.run(receiver)));
             Followed { object: object.clone(), secret_ref: sender, _stop: stop.drop_guard() }
         });
@@ -178,12 +206,9 @@ impl Registry {
         check_dns_label("namespace", &secret_ref.namespace)
             .and(check_segment(&secret_ref.name))
             .and(check_segment(&secret_ref.key))?;
-        let mut body = json!({"metadata": {"labels": labels}, "spec": {"secretRef": secret_ref}});
+        let mut body = member_object(name, plugin, &secret_ref, &labels);
         let request = match self.find(name)? {
             None => {
-                (body["apiVersion"], body["kind"]) = (API_VERSION.into(), "MemberCluster".into());
-                (body["metadata"]["name"], body["metadata"]["annotations"]) =
-                    (name.into(), json!({REGISTERED_BY: plugin}));
                 Request::new(Method::POST, Route::collection(&self.watch.resource, &self.namespace)?, body.to_string())
             }
             // Labels that people added stay.
@@ -204,9 +229,17 @@ impl Registry {
                 ));
             }
         };
-        let reply = self.send(&request).await?;
+        self.write(name, &request).await
+    }
+
+    async fn write(self: &Arc<Self>, name: &str, request: &Request) -> Answer<()> {
+        let reply = self.send(request).await?;
         self.record(name, Effect::Written(Arc::new(Object::parse(&reply, API_VERSION, "MemberCluster")?)));
         Ok(())
+    }
+
+    fn stored_status(&self, name: &str) -> Option<Value> {
+        Some(self.state.lock().followed.get(name)?.object.decode::<MemberCluster>().ok()?.status)
     }
 
     pub async fn unregister(self: &Arc<Self>, name: &str, plugin: &str) -> Answer<()> {

@@ -37,7 +37,10 @@ pub async fn connect(
     let (secrets, name) = (Resource::known("v1", "secrets"), ObjectName::new(&secret_ref.namespace, &secret_ref.name));
     let secret = Reader::new(hub, &secrets, &*hub.served(&secrets).await?, Cluster::TIMEOUT).get(&name).await?;
     let secret: Secret = secret.with_context(|| format!("the Secret {name} does not exist"))?.decode()?;
-    let kubeconfig = secret.data.unwrap_or_default().remove(&secret_ref.key);
-    let kubeconfig = kubeconfig.with_context(|| format!("the Secret {name} has no key {:?}", secret_ref.key))?;
-    Ok(Cluster::new(member.into(), Credentials::from_kubeconfig(&kubeconfig.0, commands).await?.connect().await?))
+    let kubeconfig = secret_ref.kubeconfig_in(secret).with_context(|| format!("cannot use the Secret {name}"))?;
+    Ok(Cluster::new(
+        member.into(),
+        Credentials::from_kubeconfig(&kubeconfig, commands).await?.connect().await?,
+        hub.pace,
+    ))
 }

@@ -11,7 +11,7 @@ use crate::api::{Resource, Route};
 use crate::clusters::{Cluster, Request};
 use crate::fault::{Answer, Class, Fault};
 
-const CRD: &str = include_str!("crd.yaml");
+const CRD: &str = include_str!("../../../deploy/chart/crds/memberclusters.yaml");
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What `oarlock crds` prints.
@@ -19,26 +19,34 @@ pub fn as_yaml(namespace: &str) -> String {
     format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n---\n{CRD}")
 }
 
-pub async fn ensure(hub: &Cluster, namespace: &str) -> anyhow::Result<()> {
-    let remedy = |what: &str| {
-        format!(
-            "{what} is missing and cannot be created. Have an administrator run `oarlock crds --system-namespace {namespace} | kubectl apply -f -`"
-        )
-    };
+fn remedy(what: &str, namespace: &str) -> String {
+    format!(
+        "{what} is missing and cannot be created. Have an administrator run `oarlock crds --system-namespace {namespace} | kubectl apply -f -`"
+    )
+}
+
+pub async fn ensure_namespace(hub: &Cluster, namespace: &str) -> anyhow::Result<()> {
     let namespaces = Resource::known("v1", "namespaces");
     // A host that may not look takes the namespace as given.
     let found = hub.send(&Request::get(Route::object(&namespaces, "", namespace, "")?), None, Cluster::TIMEOUT).await;
     if found.is_err_and(|fault| fault.class == Class::NotFound) {
         create(hub, &namespaces, &json!({"metadata": {"name": namespace}}))
             .await
-            .with_context(|| remedy(&format!("the namespace {namespace}")))?;
+            .with_context(|| remedy(&format!("the namespace {namespace}"), namespace))?;
     }
+    Ok(())
+}
+
+pub async fn ensure(hub: &Cluster, namespace: &str) -> anyhow::Result<()> {
+    ensure_namespace(hub, namespace).await?;
 
     let is_missing =
         async || hub.served(&member_clusters()).await.is_err_and(|fault| fault.reason == Fault::KIND_MISSING);
     if is_missing().await {
         let crds = Resource::known("apiextensions.k8s.io/v1", "customresourcedefinitions");
-        create(hub, &crds, &serde_saphyr::from_str(CRD)?).await.with_context(|| remedy("the MemberCluster CRD"))?;
+        create(hub, &crds, &serde_saphyr::from_str(CRD)?)
+            .await
+            .with_context(|| remedy("the MemberCluster CRD", namespace))?;
         let started = tokio::time::Instant::now();
         while is_missing().await {
             if started.elapsed() > ESTABLISH_TIMEOUT {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::capacity::Capacities;
+use crate::api::Resource;
 use crate::cache::{Keep, Scope};
 use crate::clusters::{Cluster, ClusterId, display_name};
 use crate::fault::Answer;
@@ -12,6 +13,7 @@ use crate::gateway::Services;
 use crate::grant::{Access, Place};
 use crate::helm::find_program;
 use crate::plugins::{Plugin, Reconciled, Roster, Running, Terms, check_ceiling};
+use crate::replicas::{Held, Shard};
 use crate::scheduler::{Group, Lane};
 use crate::tracking::{Origin, Source, Topic};
 
@@ -26,27 +28,32 @@ struct Sources {
     plugins: HashMap<Arc<str>, (Arc<Plugin>, Arc<Terms>)>,
     sources: HashMap<SourceId, Arc<Source>>,
     refused: HashSet<SourceId>,
+    held: Held,
 }
 
 pub async fn follow(services: Arc<Services>, roster: Roster, capacities: Arc<Capacities>) {
     let (mut plugins, mut policy) = (roster.changes(), services.policy.changes());
+    let mut shards = services.shards.changes();
     let mut sources = Sources {
         services: services.clone(),
         plugins: HashMap::new(),
         sources: HashMap::new(),
         refused: HashSet::new(),
+        held: Held::new(),
     };
     loop {
         let running = plugins.borrow_and_update().clone();
         policy.mark_unchanged();
         capacities.set(services.policy.current().config.workers, &running);
         services.metrics.set_plugins(running.keys().map(|id| &**id));
-        sources.sync(&running);
+        let held = shards.borrow_and_update().clone();
+        sources.sync(&running, held);
         services.tracker.queue.recheck();
         drop(running);
         tokio::select! {
             _ = plugins.changed() => {}
             _ = policy.changed() => {}
+            _ = shards.changed() => {}
             () = services.tracker.fleet_changed.notified() => {}
             () = tokio::time::sleep(REFUSED_RETRY), if !sources.refused.is_empty() => {}
         }
@@ -54,10 +61,11 @@ pub async fn follow(services: Arc<Services>, roster: Roster, capacities: Arc<Cap
 }
 
 impl Sources {
-    fn sync(&mut self, running: &Running) {
+    fn sync(&mut self, running: &Running, held: Held) {
         let (services, members) = (self.services.clone(), self.services.clusters.members());
-        let connected =
-            members.iter().filter_map(|member| Some((Place::Member(&member.labels), member.cluster.as_ref()?)));
+        // Every replica watches the hub, so a standby is warm. Only a member's own replica watches that.
+        let own = members.iter().filter(|member| held.contains_key(&services.shards.of(&member.name)));
+        let connected = own.filter_map(|member| Some((Place::Member(&member.labels), member.cluster.as_ref()?)));
         let clusters: Vec<_> = connected.chain([(Place::Hub, &services.clusters.hub)]).collect();
         let (old, refused_before) = (std::mem::take(&mut self.sources), std::mem::take(&mut self.refused));
         let mut fresh = Vec::new();
@@ -86,7 +94,17 @@ impl Sources {
             }
         }
         services.tracker.set_sources(&self.sources.values().cloned().collect::<Vec<_>>(), &fresh);
+        self.follow_shards(held);
         self.forget_departed(running, &clusters);
+    }
+
+    /// The keys of a new term must run. Those of a lost one are queued only to drop what they had read.
+    fn follow_shards(&mut self, held: Held) {
+        let before = std::mem::replace(&mut self.held, held);
+        let has_changed = |shard: Shard| before.get(&shard).map(Arc::as_ptr) != self.held.get(&shard).map(Arc::as_ptr);
+        if before.keys().chain(self.held.keys()).any(|&shard| has_changed(shard)) {
+            self.sources.values().for_each(|source| self.services.tracker.queue_all(source, has_changed));
+        }
     }
 
     /// Returns whether all the plugin's keys must run, because its code or what it may do has changed.
@@ -127,7 +145,7 @@ impl Sources {
         cluster: &Arc<Cluster>,
         namespace: &str,
     ) -> Answer<Arc<Source>> {
-        let Reconciled { resource, selection, fields, .. } = reconciled;
+        let Reconciled { resource, selection, fields, member_field, .. } = reconciled;
         let keep = Keep { selection: selection.clone(), finalizers: plugin.manifest.finalizers.clone() };
         let scope = Scope {
             namespace: namespace.into(),
@@ -135,6 +153,10 @@ impl Sources {
             keep: resource.is_secret().then(|| keep.clone()),
             payer: self.services.accounts.of(plugin).quota.clone(),
         };
+        if !namespace.is_empty() {
+            tokio::spawn(report_if_cluster_scoped(plugin.id.clone(), cluster.clone(), resource.clone()));
+        }
+        let shards = &self.services.shards;
         let lane = Lane { tenant: plugin.tenant.clone(), plugin: plugin.id.clone(), cluster: cluster.name.clone() };
         Ok(Arc::new(Source {
             origin: Arc::new(Origin { lane, cluster: cluster.id, kind: resource.to_string() }),
@@ -142,6 +164,8 @@ impl Sources {
             watch: self.services.cache.watch(cluster, resource, scope)?,
             keep,
             fields: fields.clone(),
+            shards: shards.clone(),
+            member_field: member_field.clone().filter(|_| cluster.name.is_empty() && shards.count > 1),
         }))
     }
 
@@ -160,6 +184,20 @@ impl Sources {
     }
 }
 
+async fn report_if_cluster_scoped(plugin: Arc<str>, cluster: Arc<Cluster>, resource: Resource) {
+    if cluster.served(&resource).await.is_ok_and(|served| !served.namespaced) {
+        let error = format!(
+            "{resource} is cluster-scoped, and the plugin is limited to namespaces by --namespace, its configuration or its manifest"
+        );
+        tracing::error!(
+            plugin = &*plugin,
+            cluster = display_name(&cluster.name),
+            error,
+            "plugin cannot reconcile a kind"
+        );
+    }
+}
+
 /// What the manifest reconciles, as far as the grant lets it list that.
 fn wanted<'a>(
     plugin: &'a Plugin,
@@ -169,15 +207,12 @@ fn wanted<'a>(
     let mut wanted = Vec::new();
     for (position, reconciled) in plugin.manifest.reconciles.iter().enumerate().filter(|_| !terms.paused) {
         let (group, plural) = (reconciled.resource.group(), reconciled.resource.plural());
-        for namespace in &terms.grant.narrow(&reconciled.namespaces) {
-            let is_granted = |place: Place| {
-                let access = |verb| Access { verb, group, plural, subresource: "", namespace, name: "" };
-                ["get", "list"].into_iter().all(|verb| terms.grant.reach(place, &access(verb)).is_some())
-            };
-            for &(_, cluster) in
-                clusters.iter().filter(|(place, _)| reconciled.clusters.includes(*place) && is_granted(*place))
-            {
-                wanted.push(((plugin.id.clone(), position, cluster.id, namespace.clone()), cluster, reconciled));
+        for &(place, cluster) in clusters.iter().filter(|(place, _)| reconciled.clusters.includes(*place)) {
+            for namespace in terms.grant.narrow(matches!(place, Place::Hub), &reconciled.namespaces) {
+                let access = |verb| Access { verb, group, plural, subresource: "", namespace: &namespace, name: "" };
+                if ["get", "list"].into_iter().all(|verb| terms.grant.reach(place, &access(verb)).is_some()) {
+                    wanted.push(((plugin.id.clone(), position, cluster.id, namespace), cluster, reconciled));
+                }
             }
         }
     }

@@ -16,6 +16,7 @@ use super::capacity::CRASHES_BEFORE_BACKOFF;
 use crate::fault::Class;
 use crate::gateway::{Collection, Run, Services, Session};
 use crate::plugins::Plugin;
+use crate::replicas::Pass;
 use crate::sandbox::{Crash, Request, Sandbox, Verdict};
 use crate::scheduler::{Next, Outcome};
 use crate::tracking::{Chain, Key, Source, log_key};
@@ -23,6 +24,8 @@ use crate::tracking::{Chain, Key, Source, log_key};
 /// A key may ask to run again at once this many times in a row, for work in batches, before it is slowed.
 const FREE_IMMEDIATE_RUNS: u32 = 100;
 const IMMEDIATE: Duration = Duration::from_millis(10);
+/// For the other replica's watch to show it the same change.
+const HANDOVER_MARGIN: Duration = Duration::from_secs(5);
 const FIRST_CRASH_PAUSE: Duration = Duration::from_millis(250);
 /// Short, because one bad object's retries also pause the plugin's other keys.
 const MAX_CRASH_PAUSE: Duration = Duration::from_secs(4);
@@ -66,9 +69,46 @@ impl Workers {
             tracker.end(key, true);
             return Outcome::Settled.into();
         };
-        let mut run = Run::new(self.services.clone(), source.plugin.clone(), key.clone());
-        let request = match run.own_object(&source).await {
-            Ok(object) => request(key, &source, object.as_deref()),
+        let pass = match self.claim(key, &source) {
+            Ok(pass) => pass,
+            Err(outcome) => {
+                tracker.end(key, true);
+                return outcome.into();
+            }
+        };
+        pass.term.run(self.reconcile(key, &source, &pass)).await.unwrap_or_else(|_| {
+            log_key!(warn, key, "reconcile cut short, because its lease is gone");
+            tracker.end(key, true);
+            Outcome::Settled.into()
+        })
+    }
+
+    /// Fails if the key is not this replica's, or not yet.
+    fn claim(&self, key: &Key, source: &Source) -> Result<Pass, Outcome> {
+        let (object, left) = {
+            let contents = source.watch.read();
+            let object = contents.get(&key.name).filter(|object| source.keep.matches(object)).cloned();
+            (object, self.services.tracker.with_notes(key, |notes| notes.left_shard))
+        };
+        let shard = left
+            .filter(|_| object.is_none())
+            .map_or_else(|| source.shard(&key.name, object.as_deref()), |(shard, _)| shard);
+        let pass = self.services.shards.enter(shard).ok_or(Outcome::Settled)?;
+        // The replica that had the key before its member field changed may still be running it.
+        let elsewhere = left.filter(|(was, _)| self.services.shards.term(*was).is_none());
+        let longest_run = || source.plugin.terms().limits.wall_time.0 + HANDOVER_MARGIN;
+        elsewhere
+            .and_then(|(_, left)| longest_run().checked_sub(left.elapsed()))
+            .map_or(Ok(pass), |wait| Err(Outcome::Again(wait)))
+    }
+
+    async fn reconcile(&self, key: &Key, source: &Source, pass: &Pass) -> Next {
+        let tracker = &self.services.tracker;
+        let mut run = Run::new(self.services.clone(), source.plugin.clone(), key.clone(), Some(pass.term.clone()));
+        let request = match run.own_object(source).await {
+            // It moved to another shard since it was claimed, and that change has queued it again.
+            Ok(Some(object)) if source.shard(&key.name, Some(&object)) != pass.shard => return Outcome::Settled.into(),
+            Ok(object) => request(key, source, object.as_deref()),
             // The plugin is not run on an unknown object. The read has arranged the wake-up.
             Err(fault) => {
                 log_key!(debug, key, reason = &*fault.reason, error = fault.message, "waiting to read the object");

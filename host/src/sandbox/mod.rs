@@ -9,7 +9,7 @@ mod meter;
 use std::path::Path;
 
 use anyhow::Context;
-use wasmtime::component::{Component, HasSelf, Linker};
+use wasmtime::component::{Component, ComponentExportIndex, HasSelf, Linker};
 use wasmtime::{Config, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline};
 
 pub use interface::componentize;
@@ -54,7 +54,16 @@ pub struct Sandbox {
 }
 
 /// A compiled and linked plugin.
-pub struct Program(bindings::PluginPre<Guest>);
+pub struct Program {
+    plugin: bindings::PluginPre<Guest>,
+    admit: Option<ComponentExportIndex>,
+}
+
+impl Program {
+    pub fn admits(&self) -> bool {
+        self.admit.is_some()
+    }
+}
 
 pub struct Request {
     pub at: Collection,
@@ -114,14 +123,19 @@ impl Sandbox {
         interface::check(&self.engine, &component)?;
         let linked =
             self.linker.instantiate_pre(&component).and_then(bindings::PluginPre::new).map_err(anyhow::Error::from);
-        Ok(Program(linked.context("it does not fit the plugin interface (build it with the Oarlock SDK)")?))
+        let admission = component.get_export_index(None, "oarlock:plugin/admission@1.0.0");
+        let admit = admission.and_then(|interface| component.get_export_index(Some(&interface), "admit"));
+        Ok(Program {
+            plugin: linked.context("it does not fit the plugin interface (build it with the Oarlock SDK)")?,
+            admit,
+        })
     }
 
     pub async fn manifest(&self, program: &Program, session: Session) -> Result<Vec<u8>, Crash> {
         let mut store = self.store(session);
         let limits = store.data().session.limits.clone();
         let calling = async {
-            let plugin = program.0.instantiate_async(&mut store).await?;
+            let plugin = program.plugin.instantiate_async(&mut store).await?;
             plugin.oarlock_plugin_reconciler().call_manifest(&mut store).await
         };
         let result = self.ticker.within(&limits, calling).await;
@@ -140,7 +154,7 @@ impl Sandbox {
         let mut store = self.store(session);
         let limits = store.data().session.limits.clone();
         let calling = async {
-            let plugin = program.0.instantiate_async(&mut store).await?;
+            let plugin = program.plugin.instantiate_async(&mut store).await?;
             plugin.oarlock_plugin_reconciler().call_reconcile(&mut store, &request).await
         };
         let result = self.ticker.within(&limits, calling).await;
@@ -152,6 +166,26 @@ impl Sandbox {
             reconciler::Outcome::Terminal(message) => Verdict::Terminal(shorten(message, MAX_MESSAGE_BYTES)),
         });
         (verdict, session)
+    }
+
+    pub async fn admit(
+        &self,
+        program: &Program,
+        session: Session,
+        webhook: &str,
+        request: &[u8],
+    ) -> Result<Vec<u8>, Crash> {
+        let admit = program.admit.as_ref().ok_or_else(|| Crash("it exports no admission".into()))?;
+        let mut store = self.store(session);
+        let limits = store.data().session.limits.clone();
+        let calling = async {
+            let instance = program.plugin.instance_pre().instantiate_async(&mut store).await?;
+            let function = instance.get_typed_func::<(&str, &[u8]), (Vec<u8>,)>(&mut store, admit)?;
+            Ok(function.call_async(&mut store, (webhook, request)).await?.0)
+        };
+        let result = self.ticker.within(&limits, calling).await;
+        let session = store.into_data().finish().await;
+        result.map_err(|error| crash(&error, &session))
     }
 
     fn store(&self, session: Session) -> Store<Guest> {

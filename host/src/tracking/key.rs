@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::api::{Object, ObjectName, Projection};
+use crate::api::{FieldPath, Object, ObjectName, Projection};
 use crate::cache::{Keep, Watch};
-use crate::clusters::{ClusterId, display_name};
+use crate::clusters::{ClusterId, HUB, display_name};
 use crate::plugins::Plugin;
+use crate::replicas::{Shard, Shards};
 use crate::scheduler::{Lane, Work};
 
 /// A plugin, a cluster and a kind.
@@ -63,15 +64,30 @@ pub struct Source {
     pub watch: Arc<Watch>,
     pub keep: Keep,
     pub fields: Projection,
+    pub shards: Arc<Shards>,
+    /// Set only where it matters: on the hub, with more than one shard.
+    pub member_field: Option<FieldPath>,
 }
 
 impl Source {
+    /// A member's keys stay together, with the hub keys that name it. Other hub keys spread by name.
+    pub fn shard(&self, name: &ObjectName, object: Option<&Object>) -> Shard {
+        let named = self.member_field.as_ref().zip(object).and_then(|(field, object)| object.field(field));
+        match (&*self.origin.lane.cluster, named.as_deref()) {
+            _ if self.shards.count == 1 => Shards::FIRST,
+            (HUB, None | Some("")) => self.shards.of(&name.to_string()),
+            (HUB, Some(member)) | (member, _) => self.shards.of(member),
+        }
+    }
+
     pub fn key(&self, name: &ObjectName) -> Key {
         Key { origin: self.origin.clone(), name: name.clone() }
     }
 
     /// Whether the plugin would be handed something else for the new version than for the old.
     pub fn sees_change(&self, old: &Object, new: &Object) -> bool {
-        self.fields.sees_change(old, new) || self.keep.selection.matches(old) != self.keep.selection.matches(new)
+        self.fields.sees_change(old, new)
+            || self.keep.selection.matches(old) != self.keep.selection.matches(new)
+            || self.member_field.as_ref().is_some_and(|field| old.field(field) != new.field(field))
     }
 }

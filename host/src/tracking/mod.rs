@@ -21,6 +21,7 @@ pub use topic::{Filter, Query, Topic};
 
 use crate::cache::{self, Cache, Change, Ledger, Status, Store, StoreId};
 use crate::clusters::{self, HUB, Member};
+use crate::replicas::Shard;
 use crate::scheduler::{Group, Queue, Reads, Urgency};
 
 type ByOrigin = HashMap<Arc<Origin>, Vec<Arc<Source>>>;
@@ -129,8 +130,13 @@ impl Tracker {
             notes.retain(|key, _| !is_orphan(key));
         }
         drop(guard);
-        for source in fresh {
-            for object in source.watch.read().objects().filter(|object| source.keep.matches(object)) {
+        fresh.iter().for_each(|source| self.queue_all(source, |_| true));
+    }
+
+    /// Queues the objects of a source that are in the wanted shards.
+    pub fn queue_all(&self, source: &Source, is_wanted: impl Fn(Shard) -> bool) {
+        for object in source.watch.read().objects().filter(|object| source.keep.matches(object)) {
+            if is_wanted(source.shard(&object.name, Some(object))) {
                 self.queue.wake(&source.key(&object.name), Urgency::Backlog);
             }
         }
@@ -176,9 +182,18 @@ impl cache::Observer for Tracker {
         for slot in change.slots {
             state.reads.affected(&Topic::Objects(store.id, slot.clone()), |filter| sieve.passes(filter), &mut keys);
         }
-        for source in state.sources_by_store.get(&store.id).into_iter().flatten() {
+        let State { sources_by_store, notes, .. } = &mut *state;
+        for source in sources_by_store.get(&store.id).into_iter().flatten() {
             let key = || source.key(change.name);
-            match [change.old, change.new].map(|object| object.filter(|object| source.keep.matches(object))) {
+            let versions = [change.old, change.new].map(|object| object.filter(|object| source.keep.matches(object)));
+            if source.member_field.is_some()
+                && let [Some(was), is] =
+                    versions.map(|object| object.map(|object| source.shard(change.name, Some(object))))
+                && is != Some(was)
+            {
+                notes.entry(key()).or_default().left_shard = Some((was, tokio::time::Instant::now()));
+            }
+            match versions {
                 [None, Some(_)] if change.is_initial => self.queue.wake(&key(), Urgency::Backlog),
                 [old, Some(new)] if old.is_none_or(|old| source.sees_change(old, new)) => keys.extend([key()]),
                 // Leaving a source is a deletion to its key, even by the key's own write.

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use crate::api::ObjectName;
 use crate::cache::{Charge, Ledger, MAX_LAG};
 use crate::clusters::ClusterId;
+use crate::replicas::Shard;
 
 /// Enough to tell a loop from outside changes.
 const MAX_CAUSES: usize = 8;
@@ -42,6 +43,8 @@ pub struct Notes {
     /// Reconciles in a row that asked to run again at once.
     pub immediate_runs: u32,
     pub is_slowed: bool,
+    /// The shard that the key was in before its object changed or went, and when that was.
+    pub left_shard: Option<(Shard, Instant)>,
     /// What a tenant pays for the key's tracked reads.
     pub charge: Option<Charge>,
     quiet: HashMap<Version, Instant>,
@@ -88,6 +91,7 @@ impl Notes {
         if self.ledger.is_empty() {
             self.quiet = HashMap::new();
         }
+        self.left_shard.take_if(|(_, left)| left.elapsed() > MAX_LAG * 2);
         self.quiet.retain(|_, written| written.elapsed() < MAX_LAG);
         !self.ledger.is_empty()
             || !self.applies.is_empty()
@@ -95,6 +99,7 @@ impl Notes {
             || self.failure.is_some()
             || self.immediate_runs > 0
             || self.is_slowed
+            || self.left_shard.is_some()
             || self.charge.is_some()
             || self.in_flight.is_some()
     }

@@ -20,13 +20,13 @@ impl Plugin for ChaosMonitor {
             .allow(hub_identity_rule())
             .allow(Rule::events());
         KINDS.into_iter().fold(manifest, |manifest, kind| {
-            manifest.reconcile(Source::hub(kind).matching("spec.remoteCluster!=")).reconcile(
-                Source::members(MEMBERS, kind).labels(COPY_SELECTOR).fields(&[
+            manifest
+                .reconcile(Source::hub(kind).matching("spec.remoteCluster!=").member_field("spec.remoteCluster"))
+                .reconcile(Source::members(MEMBERS, kind).labels(COPY_SELECTOR).fields(&[
                     "metadata.labels",
                     "metadata.annotations",
                     "metadata.deletionTimestamp",
-                ]),
-            )
+                ]))
         })
     }
 

@@ -23,7 +23,7 @@ struct RemoteClusters;
 impl Plugin for RemoteClusters {
     fn manifest() -> Manifest {
         Manifest::new("remotecluster", env!("CARGO_PKG_VERSION"))
-            .reconcile(Source::hub(REMOTE_CLUSTER))
+            .reconcile(Source::hub(REMOTE_CLUSTER).member_field("metadata.name"))
             .finalizer(FINALIZER)
             .allow(Rule::hub([REMOTE_CLUSTER], [Verb::Patch]))
             .allow(Rule::hub([REMOTE_CLUSTER], [Verb::Patch]).status())

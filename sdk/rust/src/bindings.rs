@@ -4,7 +4,7 @@
 
 wit_bindgen::generate!({
     path: "../../wit",
-    world: "plugin",
+    world: "admitting-plugin",
     pub_export_macro: true,
     export_macro_name: "export_plugin",
 });

@@ -26,6 +26,7 @@
 
 #![warn(missing_docs)]
 
+mod admission;
 mod api;
 mod bindings;
 mod cluster;
@@ -39,6 +40,7 @@ mod merge_patch;
 mod object;
 mod plugin;
 
+pub use admission::{Decision, Operation, Review, Webhook};
 pub use api::{Api, Deletion, Items, Patch, Propagation};
 pub use cluster::{Cluster, Member, Registration, SecretRef};
 pub use context::{Context, Event, Level};

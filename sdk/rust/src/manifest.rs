@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use crate::Type;
+use crate::{Type, Webhook};
 
 /// A plugin's name and version, the kinds that it reconciles and the permissions that it requests.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -17,6 +17,7 @@ pub struct Manifest {
     finalizers: Vec<String>,
     registry: bool,
     helm: Option<Helm>,
+    admission: Vec<Webhook>,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -76,6 +77,12 @@ impl Manifest {
         self
     }
 
+    /// Serves a webhook on the hub, through [`Plugin::admit`](crate::Plugin::admit).
+    pub fn webhook(mut self, webhook: Webhook) -> Self {
+        self.admission.push(webhook);
+        self
+    }
+
     /// Requests the right to register and unregister members.
     pub fn registry(self) -> Self {
         Self { registry: true, ..self }
@@ -106,6 +113,7 @@ pub struct Source {
     label_selector: String,
     field_selector: String,
     fields: Vec<String>,
+    member_field: Option<String>,
 }
 
 impl Source {
@@ -132,6 +140,12 @@ impl Source {
     /// Only those that match the field selector, as in [`Api::matching`](crate::Api::matching).
     pub fn matching(self, selector: &str) -> Self {
         Self { field_selector: selector.into(), ..self }
+    }
+
+    /// The field that names the member which a hub object is about, such as `spec.cluster`. With shards,
+    /// the object is then reconciled by the replica that already watches that member.
+    pub fn member_field(self, path: &str) -> Self {
+        Self { member_field: Some(path.into()), ..self }
     }
 
     /// Passes only these fields and the object's identity, as in [`Api::fields`](crate::Api::fields).

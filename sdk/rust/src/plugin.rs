@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use crate::bindings::exports::oarlock::plugin::reconciler;
+use crate::bindings::exports::oarlock::plugin::{admission, reconciler};
 use crate::bindings::runtime;
 use crate::error::decode;
-use crate::{Cluster, Context, Manifest, Result, Type};
+use crate::{Cluster, Context, Decision, Error, Manifest, Result, Review, Type};
 
 /// A reconciler. Each call runs in a fresh instance, so state lives in the clusters.
 pub trait Plugin {
@@ -17,7 +17,15 @@ pub trait Plugin {
     fn manifest() -> Manifest;
 
     /// Brings the world in line with one object.
-    fn reconcile(cx: &Context, request: &Request) -> Result<Action>;
+    fn reconcile(_cx: &Context, _request: &Request) -> Result<Action> {
+        Err(Error::terminal("the manifest reconciles a kind, but `Plugin::reconcile` is not implemented"))
+    }
+
+    /// Decides on a request to one of the manifest's webhooks. It may read, but change nothing.
+    /// An error leaves the decision to the webhook's failure policy.
+    fn admit(_cx: &Context, _review: &Review) -> Result<Decision> {
+        Err(Error::terminal("the manifest has a webhook, but `Plugin::admit` is not implemented"))
+    }
 }
 
 /// What follows a successful reconcile.
@@ -87,6 +95,17 @@ impl<P: Plugin> reconciler::Guest for Exported<P> {
             Err(error) if error.is_terminal() => reconciler::Outcome::Terminal(error.to_string()),
             Err(error) => reconciler::Outcome::Retry(error.to_string()),
         }
+    }
+}
+
+impl<P: Plugin> admission::Guest for Exported<P> {
+    fn admit(webhook: String, request: Vec<u8>) -> Vec<u8> {
+        report_panics();
+        let decided = Review::new(webhook, &request).and_then(|review| P::admit(&Context {}, &review));
+        decided
+            .map_or_else(|error| serde_json::json!({"error": error.to_string()}), |decision| decision.0)
+            .to_string()
+            .into_bytes()
     }
 }
 

@@ -87,8 +87,8 @@ async fn success_forgives_failures_and_waiting_does_not() {
 async fn a_delay_is_kept_however_long() {
     let queue = unbounded();
     let key = running(&queue);
-    queue.finish(&key, Outcome::Again(Duration::from_secs(7)));
-    assert_eq!(time_to_next(&queue).await, Duration::from_secs(7));
+    queue.finish(&key, Outcome::Again(Duration::from_secs(86_400)));
+    assert_eq!(time_to_next(&queue).await, Duration::from_secs(86_400));
     queue.finish(&key, Outcome::Again(Duration::MAX));
     assert_eq!(take(&queue), None);
 }
@@ -134,7 +134,7 @@ async fn a_full_cluster_does_not_block_another() {
     (0..5).for_each(|id| queue.wake(&in_lane("", "p", "slow", id), Urgency::Edit));
     let started = take_all(&queue);
     assert_eq!(started.len(), 2);
-    queue.wake(&job(9), Urgency::Backlog);
+    queue.wake(&job(9), Urgency::Edit);
     assert_eq!(take_all(&queue), [job(9)]);
     queue.finish(&started[0], Outcome::Settled);
     assert_eq!(take_all(&queue), [in_lane("", "p", "slow", 2)]);
