@@ -1,0 +1,5 @@
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "oarlock.metadata" . | nindent 2 }}
+data:
+  config.yaml: {{ toYaml .Values.config | quote }}
