@@ -20,7 +20,7 @@ plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 	for name in $(1); do dist/oarlock componentize $(MODULES)/$$name.wasm -o $(2)/$$name.wasm || exit; done
 
 .NOTPARALLEL:
-.PHONY: build demo test lint fmt tools examples clean
+.PHONY: build demo test soak lint fmt tools examples clean
 
 build: tools
 	$(CARGO) build $(NATIVE) --bins
@@ -42,6 +42,11 @@ demo: build
 test: examples .tools/helm3/.installed
 	$(call plugins,sample puppet,target/plugins)
 	$(CARGO) test $(NATIVE) --no-fail-fast $(TEST)
+
+# The tests include a short run. OARLOCK_SEED picks another sequence of faults.
+STEPS := 300
+soak:
+	OARLOCK_SOAK_STEPS=$(STEPS) $(MAKE) test TEST="--test e2e soak"
 
 lint: tools
 	$(CARGO) fmt --all --check

@@ -69,7 +69,7 @@ impl Stage {
         for server in [&self.hub].into_iter().chain(&self.members) {
             println!("  {:8} export KUBECONFIG={}", server.name(), server.kubeconfig_path().display());
         }
-        println!("  plugins  {}", self.folder.join("plugins").display());
+        println!("  plugins  export PLUGINS={}", self.folder.join("plugins").display());
         println!("  log      {}", self.folder.join("oarlock.log").display());
         println!("  tools    export PATH=\"$PWD/.tools/env/bin:$PATH\"");
         // Only a signal ends this wait, and that is no failure.

@@ -18,7 +18,7 @@ use crate::{Client, Proxy, free_port, run, until};
 
 /// Its folder holds every file of the fleet, and is removed with it.
 pub struct Fleet {
-    _etcd: Process,
+    etcd: Mutex<Option<Process>>,
     etcd_url: String,
     pki: Pki,
     token: String,
@@ -49,9 +49,19 @@ impl Fleet {
         ] {
             fs::write(folder.path().join(name), content)?;
         }
-        let [etcd_url, peer_url] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
-        let mut etcd = Command::new("etcd");
-        etcd.current_dir(&folder).args([
+        let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
+        let fleet = Self { etcd: Mutex::new(None), etcd_url, pki, token, folder };
+        fleet.with_etcd_stopped(|_| Ok(()))?;
+        Ok(Arc::new(fleet))
+    }
+
+    /// Stops etcd, hands `work` its data folder to back up or restore, and starts it.
+    pub fn with_etcd_stopped(&self, work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        self.etcd.lock().take();
+        work(&self.path().join("etcd"))?;
+        let (etcd_url, peer_url, mut etcd) =
+            (&self.etcd_url, format!("http://127.0.0.1:{}", free_port()?), Command::new("etcd"));
+        etcd.current_dir(self.path()).args([
             "--data-dir=etcd",
             "--unsafe-no-fsync",
             &format!("--listen-client-urls={etcd_url}"),
@@ -60,8 +70,8 @@ impl Fleet {
             // Without it, the watches of idle kinds get no bookmarks.
             "--experimental-watch-progress-notify-interval=5s",
         ]);
-        let etcd = Process::start(&mut etcd, &folder.path().join("etcd.log"))?;
-        Ok(Arc::new(Self { _etcd: etcd, etcd_url, pki, token, folder }))
+        *self.etcd.lock() = Some(Process::start(&mut etcd, &self.path().join("etcd.log"))?);
+        Ok(())
     }
 
     /// Starts servers side by side, and waits until all are ready.
@@ -100,6 +110,19 @@ impl Fleet {
         let [certificate, key] =
             [issued.certificate.pem(), issued.key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
         Ok(json!({"client-certificate-data": certificate, "client-key-data": key}))
+    }
+
+    /// Writes `tls.crt`, `tls.key` and `ca.crt` for a server on loopback, under a new authority.
+    pub fn write_certificate(folder: &Path) -> Result<()> {
+        let authority = Pki::new()?;
+        let issued = authority.issue("server")?;
+        fs::create_dir_all(folder)?;
+        let files = [
+            ("ca.crt", authority.authority_pem()),
+            ("tls.crt", issued.certificate.pem()),
+            ("tls.key", issued.key.serialize_pem()),
+        ];
+        Ok(files.into_iter().try_for_each(|(name, pem)| fs::write(folder.join(name), pem))?)
     }
 
     /// A kubeconfig for a server or a proxy of this fleet.

@@ -87,6 +87,18 @@ impl Host {
         self.process.lock().signal(Signal::TERM)
     }
 
+    /// Stops the process in its tracks, or lets it go on.
+    pub fn freeze(&self, is_frozen: bool) -> Result<()> {
+        self.process.lock().signal(if is_frozen { Signal::STOP } else { Signal::CONT })
+    }
+
+    /// Its anonymous memory, in kB.
+    pub fn memory(&self) -> Result<usize> {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.id()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).context("no RssAnon")?;
+        Ok(line.trim().trim_end_matches(" kB").parse()?)
+    }
+
     pub fn kill(&self) -> Result<()> {
         self.process.lock().signal(Signal::KILL)?;
         self.wait().map(drop)

@@ -38,6 +38,7 @@ pub struct Seen {
     pub body: String,
     /// The user that it impersonates, or "".
     pub user: String,
+    pub at: std::time::Instant,
 }
 
 impl Seen {
@@ -59,6 +60,8 @@ pub enum Action {
     Pass,
     /// Answers with this code and body, without asking the server.
     Answer(u16, String),
+    /// Answers 429, with this many seconds as `Retry-After`.
+    Throttle(u32),
     /// Passes the request on when the gate opens.
     Hold(Gate),
     /// Passes the request on at once, and the reply when the gate opens.
@@ -162,6 +165,7 @@ impl Shared {
         let (mut head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
         let seen = Seen {
+            at: std::time::Instant::now(),
             method: head.method.to_string(),
             path: head.uri.path().into(),
             query: head.uri.query().unwrap_or_default().into(),
@@ -175,6 +179,11 @@ impl Shared {
         };
         match &action {
             Action::Answer(code, body) => return answer(*code, body.clone()),
+            &Action::Throttle(seconds) => {
+                let mut response = answer(429, String::new())?;
+                response.headers_mut().insert("retry-after", seconds.into());
+                return Ok(response);
+            }
             Action::Hold(gate) => gate.cancelled().await,
             _ => {}
         }

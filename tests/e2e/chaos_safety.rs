@@ -63,6 +63,18 @@ fn play(world: &World, east: &Site, mut random: fastrand::Rng) -> Result<()> {
         let (path, site, crash_point) =
             (pod_chaos(name), if random.bool() { hub } else { east }, Arc::new(AtomicBool::new(false)));
         let is_crashing = match random.u8(..12) {
+            6 => {
+                // The worst moment for a crash: the copy exists, and nothing says so yet.
+                let reached = crash_point.clone();
+                east.proxy.intercept(move |seen| match seen.is_write() && seen.method == "POST" {
+                    true => {
+                        reached.store(true, Ordering::Relaxed);
+                        Action::HoldReply(Gate::new())
+                    }
+                    false => Action::Pass,
+                });
+                true
+            }
             0 => {
                 east.go_down();
                 false
@@ -91,6 +103,10 @@ fn play(world: &World, east: &Site, mut random: fastrand::Rng) -> Result<()> {
         }
         if is_crashing {
             host.kill()?;
+            // The copy that it may just have made ends before it is back.
+            if name != "foreign" && random.bool() {
+                let _ = east.delete(&path).and(east.patch(&path, &without_finalizers()));
+            }
             [hub, east].iter().for_each(|site| site.proxy.pass_all());
             host = world.start()?;
             host.until_metric("oarlock_member_ready", &[], 1.0)?;

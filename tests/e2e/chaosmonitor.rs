@@ -34,7 +34,7 @@ fn every_kind_goes_out_comes_back_and_is_deleted_and_a_missing_one_holds_up_none
         (&world.hub, specs().map(|(kind, _)| kind).into_iter().filter(|&kind| kind != "PodChaos").collect::<Vec<_>>());
     hub.install_chaos(&others)?;
     east.install_chaos(&others[..12])?;
-    let _host = world.start()?;
+    let host = world.start()?;
     for (kind, mut spec) in specs() {
         let collection = format!("/apis/{CHAOS}/namespaces/default/{}", kind.to_lowercase());
         let path = format!("{collection}/x");
@@ -70,6 +70,7 @@ fn every_kind_goes_out_comes_back_and_is_deleted_and_a_missing_one_holds_up_none
         hub.until(&path, |parent| parent["status"] == injected()["status"])?;
         hub.delete(&path)?;
         east.until(&path, is_deleting)?;
+        host.until_idle()?;
         assert_eq!(
             hub.get(&path)?["metadata"]["finalizers"][1],
             "oarlock.dev/remote-chaos",

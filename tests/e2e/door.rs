@@ -215,6 +215,7 @@ fn crafted_names_bodies_and_subresources_are_refused() -> Result<()> {
         (step("objects.patch", json!({"name": "a", "body": {"metadata": {"managedFields": managers}}})), "Invalid"),
         (step("objects.patch", json_patch("/metadata/managedFields")), "Invalid"),
         (step("objects.patch", json_patch("x/metadata/managedFields")), "Invalid"),
+        (step("objects.patch", json_patch("/metadata")), "Invalid"),
         (step("objects.apply", json!({"name": "a", "body": {}, "options": {"fieldManager": "other"}})), "Invalid"),
         (
             step("objects.get", json!({"resource": "namespaces", "name": "default", "options": {"live": true}})),
@@ -250,7 +251,7 @@ fn an_operators_plugin_gets_exactly_what_it_requests_and_typed_errors() -> Resul
         named,
         merged(all_verbs("widgets"), json!({"apiGroups": ["test.example.com"]})),
     ];
-    world.configure("")?;
+    world.configure("{}")?;
     world.write("plugins/puppet.wasm", &puppet(&merged(manifest("puppet", &rules), json!({"registry": true})))?)?;
     let (hub, host) = (&world.hub, &world.start()?);
     let map = |more: Value| {

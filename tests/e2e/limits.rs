@@ -78,6 +78,8 @@ fn the_rates_of_a_tenant_are_obeyed_and_exceeded() -> Result<()> {
     world.play(host, &[creates(1)])?;
     assert!(host.said(&["writesPerSecond"]).is_empty());
     assert!(world.play(host, &[creates(4)])?[0]["ok"].is_object(), "writes are delayed, not refused");
+    let writes = world.hub.writes("configmaps");
+    assert!((writes[4].at - writes[1].at).as_secs() >= 2);
     host.until_said(&["writes are being delayed", "`writesPerSecond` (1)"])?;
 
     assert_eq!(world.play(host, &[deletes(2)])?[0]["class"], "NotFound");
@@ -115,7 +117,7 @@ fn the_watches_of_a_tenant_are_limited_in_number_and_size() -> Result<()> {
     assert_stopped(world.play(host, &[merged(read("small"), json!({"times": 1000}))]), "`cachedBytes`");
 
     limit(&world, host, json!({"watches": 4, "cachedBytes": "1M"}))?;
-    host.until_metric("oarlock_watches", &[], 2.0)?;
+    host.until_metric("oarlock_watches", &[], OWN_WATCHES + 1.0)?;
     let results = world.play(host, &["large", "fifth"].map(read))?;
     assert!(
         results.iter().all(|result| result["class"].is_null()),
@@ -191,7 +193,23 @@ fn misbehaving_plugins_are_stopped_with_their_cause_and_others_go_on() -> Result
     let crashing = world.begin(host, "puppet", &[json!({"do": "trap"})])?;
     host.until_said(&["plugin keeps crashing; backing off", "team-a/puppet", "unreachable"])?;
     assert_stopped(crashing.finish(), "unreachable");
-    world.play(host, &[]).map(drop)
+    // Until one ends well, it runs one key at a time.
+    let (is_gate, wait) = (
+        |seen: &Seen| seen.path.ends_with("/gate"),
+        step("objects.get", json!({"name": "gate", "options": {"live": true}})),
+    );
+    world.reconfigure(host, team(json!({})))?;
+    host.until_metric("oarlock_failing_keys", &[], 0.0).and_then(|()| host.until_idle())?;
+    world.begin(host, "puppet", &[json!({"do": "trap"})])?;
+    host.until_said_times(2, &["keeps crashing"])?;
+    let gate = world.hub.hold(is_gate);
+    let runs = [world.begin(host, "puppet", std::slice::from_ref(&wait))?, world.begin(host, "puppet", &[wait])?];
+    world.hub.until_request(is_gate)?;
+    world.write("tenants/team-a/witness.wasm", &puppet(&manifest("witness", &[]))?)?;
+    world.begin(host, "witness", &[])?.finish()?;
+    assert_eq!(world.hub.proxy.requests(is_gate).len(), 1);
+    gate.cancel();
+    runs.into_iter().try_for_each(|run| run.finish().map(drop))
 }
 
 #[test]
@@ -256,17 +274,9 @@ fn a_thousand_loads_and_unloads_leave_memory_watches_and_sockets_flat() -> Resul
         })?;
         loads += versions.len();
 
-        let status = fs::read_to_string(process("status"))?;
-        let anonymous = status
-            .lines()
-            .find_map(|line| line.strip_prefix("RssAnon:"))
-            .unwrap()
-            .trim()
-            .trim_end_matches(" kB")
-            .parse::<usize>()?;
         let mappings = fs::read_to_string(process("maps"))?.matches(".cwasm").count();
         measures.push([
-            anonymous,
+            host.memory()?,
             fs::read_dir(process("fd"))?.count(),
             mappings,
             host.metric("oarlock_watches", &[])? as usize,

@@ -66,6 +66,14 @@ fn a_cluster_without_the_crd_waits_for_it_and_harms_no_other() -> Result<()> {
 
     for round in 1..=2 {
         host.until_metric("oarlock_watches", &[r#"cluster="y""#, r#"state="KindMissing""#], 1.0)?;
+        y.proxy.forget_requests();
+        until("two more retries", || {
+            Ok((y.proxy.requests(|seen| seen.path == "/apis/test.example.com/v1").len() >= 2).then_some(()))
+        })?;
+        assert_eq!(
+            host.lines(|line| line["cluster"] == "y" && line["message"] == "waiting for the CRD").len(),
+            round as usize
+        );
         x.resize("w", round)?;
         x.until_seen("w", json!(round))?;
         y.install_widgets()?;
@@ -85,7 +93,7 @@ fn a_bad_object_backs_off_with_a_visible_error_beside_a_good_one() -> Result<()>
     hub.add_widget("bad", json!({"mode": "echo", "size": "three"}))?;
     hub.add_widget("good", json!({"mode": "echo", "size": 3}))?;
     hub.until_seen("good", json!(3))?;
-    host.until_runs("bad", 3)?;
+    host.assert_rests("bad", 5)?;
     let warnings = host.said(&["reconcile failed"]);
     let [warning] = &warnings[..] else { panic!("{warnings:?}") };
     assert_eq!(
@@ -110,7 +118,8 @@ fn a_relist_after_410_delivers_the_deletion_and_wakes_nothing_else() -> Result<(
     }
     let host = &world.start()?;
     hub.add_widget("all", json!({"mode": "list", "target": "set=big"}))?;
-    hub.add_widget("unchanged", json!({"mode": "get", "target": "m519"}))?;
+    hub.patch(&format!("{MAPS}/m519"), &json!({"metadata": {"labels": {"last": "yes"}}}))?;
+    hub.add_widget("unchanged", json!({"mode": "list", "target": "last"}))?;
     hub.until_seen("all", json!(names))?;
     hub.settle(host)?;
     let runs = host.runs("unchanged");
@@ -181,10 +190,10 @@ fn watches_are_shared_and_stop_after_their_last_user() -> Result<()> {
     for plural in ["widgets", "configmaps"] {
         assert_eq!(hub.proxy.requests(|seen| seen.is_list() && seen.path.ends_with(plural)).len(), 1, "{plural}");
     }
-    // The registry's, the Widgets' and the ConfigMaps'.
-    host.until_metric("oarlock_watches", &[], 3.0)?;
+    // The Widgets' and the ConfigMaps'.
+    host.until_metric("oarlock_watches", &[], OWN_WATCHES + 2.0)?;
     ["a", "b"].into_iter().try_for_each(|name| hub.delete(&widget(name)).map(drop))?;
-    host.until_metric("oarlock_watches", &[], 2.0)
+    host.until_metric("oarlock_watches", &[], OWN_WATCHES + 1.0)
 }
 
 #[test]
@@ -196,7 +205,7 @@ fn only_the_secrets_that_were_asked_for_are_watched() -> Result<()> {
     }
     hub.store_kubeconfig("default", "s11", "")?;
     hub.until_seen("w11", json!(true))?;
-    let requests = hub.proxy.requests(|seen| seen.path.contains("secrets"));
+    let requests = hub.proxy.requests(|seen| seen.path.contains("secrets") && !seen.path.contains(SYSTEM));
     assert!(requests.len() >= 24 && requests.iter().all(|seen| seen.query.contains("fieldSelector=metadata.name%3Ds")));
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::support::puppet::{manifest, puppet};
 use crate::support::widgets::*;
 use crate::support::*;
 
@@ -31,6 +32,10 @@ fn each_way_of_delivering_a_version_loads_it_once() -> Result<()> {
     let loaded =
         |version: &str| host.until_said(&["plugin loaded", version]).and_then(|_| assert_runs(&world, &host, version));
 
+    let witness = |name: &str| {
+        world.write(&format!("plugins/{name}.wasm"), &puppet(&manifest(name, &[]))?)?;
+        host.until_said(&["plugin loaded", name])
+    };
     for name in [".sample.wasm.swp", "sample.wasm~", "#sample.wasm#", ".#sample.wasm", "4913"] {
         fs::write(plugins.join(name), "an editor's file")?;
     }
@@ -38,12 +43,13 @@ fn each_way_of_delivering_a_version_loads_it_once() -> Result<()> {
     loaded("2.0.0")?;
     world.write("plugins/sample.wasm", &sample("sample", "3.0.0")?)?;
     loaded("3.0.0")?;
+    world.write("plugins/sample.wasm", &sample("sample", "3.0.0")?)?;
+    witness("z0")?;
 
     // Another plugin's arrival proves that the directory was scanned while the copy was half done.
     let (mut copy, bytes) = (fs::File::create(&file)?, sample("sample", "4.0.0")?);
     copy.write_all(&bytes[..bytes.len() / 2])?;
-    world.write("plugins/z.wasm", &built("target/plugins/copier.wasm")?)?;
-    host.until_said(&["plugin loaded", "copier"])?;
+    witness("z1")?;
     copy.write_all(&bytes[bytes.len() / 2..])?;
     drop(copy);
     loaded("4.0.0")?;
@@ -124,7 +130,7 @@ fn compiled_code_is_reused_after_a_restart_and_replaced_when_damaged() -> Result
     fs::write(fs::read_dir(shelf.join("compiled"))?.next().unwrap()?.path(), "damaged")?;
     let host = world.start()?;
     host.until_said(&["plugin file refused", "compileTime"])?;
-    world.configure("")?;
+    world.configure("{}")?;
     host.until_said(&["plugin loaded"])?;
     assert_runs(&world, &host, "1.0.0")
 }

@@ -77,6 +77,7 @@ fn a_release_is_installed_upgraded_left_alone_and_removed(helm: Helm) -> Result<
     world.until_remote("east", "Ready=False/PodsNotReady")?;
     set_ready_pods(&world, &east, 1, "Ready=True/PodsReady")?;
 
+    host.until_idle()?;
     let environment = fs::read_to_string(world.path("helm-environment"))?;
     assert!(environment.contains("mode=600") && !environment.contains("inherited"), "{environment}");
     let kubeconfig = environment.lines().find_map(|line| line.strip_prefix("KUBECONFIG=")).unwrap();

@@ -58,6 +58,7 @@ fn a_missing_helm_is_reported_once_and_stops_nothing() -> Result<()> {
     world.write("plugins/remotecluster.wasm", &built("dist/plugins/remotecluster.wasm")?)?;
     let host = world.start_with(world.command().env("PATH", world.path("plugins")))?;
     host.until_said(&["cannot find the program `helm`", "helm.program"])?;
+    world.register(&world.hub, json!({}))?;
     assert_eq!(host.lines(|line| line["level"] == "ERROR").len(), 1);
     Ok(())
 }

@@ -82,6 +82,8 @@ fn a_revoked_grant_holds_at_once_and_a_bad_edit_changes_nothing() -> Result<()> 
     let (hub, host) = (&world.hub, world.start()?);
     world.configure("tenants:\n  team-a:\n    directory: tenants/team-a\n    namespace: [team-a]\n")?;
     host.until_said(&["configuration refused", "config.yaml", "line 4", "`namespace`"])?;
+    world.configure("")?;
+    host.until_said(&["configuration refused", "is empty"])?;
     let reader = world.begin(&host, "puppet", &get_secret())?;
     assert_eq!(reader.results()?, [json!({"ok": null})]);
 
@@ -97,7 +99,7 @@ fn a_revoked_grant_holds_at_once_and_a_bad_edit_changes_nothing() -> Result<()> 
     // What it read before no longer wakes it.
     host.until_runs(&reader.name, 2)?;
     hub.store_kubeconfig("team-a", "s", "")?;
-    host.until_metric("oarlock_watches", &[], 2.0)?;
+    host.until_metric("oarlock_watches", &[], OWN_WATCHES + 1.0)?;
     assert_eq!(host.runs(&reader.name), 2);
 
     host.kill()?;
@@ -154,7 +156,7 @@ fn a_tenant_gets_nothing_that_belongs_to_others() -> Result<()> {
 #[test]
 fn the_operators_plugins_can_be_narrowed_limited_and_paused() -> Result<()> {
     let (world, []) = tenant_world([])?;
-    world.configure("")?;
+    world.configure("{}")?;
     fs::rename(world.path(TEAM_FILE), world.path("plugins/puppet.wasm"))?;
     let host = &world.start()?;
     let set = |config: Value| world.reconfigure(host, json!({"plugins": {"puppet": config}}));
@@ -181,7 +183,7 @@ fn the_operators_plugins_can_be_narrowed_limited_and_paused() -> Result<()> {
 
     set(json!({"paused": true}))?;
     host.until_said(&["plugin paused"])?;
-    host.until_metric("oarlock_watches", &[], 1.0)?;
+    host.until_metric("oarlock_watches", &[], OWN_WATCHES)?;
     let waiting = world.begin(host, "puppet", &[])?;
     assert_eq!(host.runs(&waiting.name), 0);
     set(json!({}))?;

@@ -114,7 +114,7 @@ fn two_plugins_that_fight_are_both_slowed_down_and_named() -> Result<()> {
         })?;
     }
     assert!(world.hub.writes("prize").len() < 60);
-    Ok(())
+    host.assert_rests("prize", 2)
 }
 
 #[test]
@@ -129,10 +129,11 @@ fn a_key_that_wakes_itself_or_fights_an_outsider_is_slowed_down_and_a_busy_one_i
         hub.patch(&format!("{}/status", widget("undone")), &json!({"status": {"seen": "outsider"}}))?;
     }
     host.until_said(&["default/undone", "a writer outside this host"])?;
-    hub.add_widget("blind", json!({"mode": "blind-clock"}))?;
-    hub.add_widget("eager", json!({"mode": "later", "size": 0}))?;
-    host.until_said(&["default/blind", "keeps waking itself"])?;
-    host.until_said(&["default/eager", "keeps waking itself"])?;
+    for (name, mode) in [("blind", "blind-clock"), ("eager", "later")] {
+        hub.add_widget(name, json!({"mode": mode}))?;
+        host.until_said(&[&format!("default/{name}"), "keeps waking itself"])?;
+        host.assert_rests(name, 5)?;
+    }
     assert!(host.said(&["default/busy", "slowing"]).is_empty());
     Ok(())
 }

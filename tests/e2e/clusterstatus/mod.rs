@@ -240,8 +240,10 @@ fn settings_give_the_older_counts_and_the_requeue() -> Result<()> {
 
     world.configure("plugins: {clusterstatus: {settings: {enqueueDelay: 50ms}}}")?;
     host.until_said_times(3, &["again", "fleet-local/local"])?;
-    world.configure("plugins: {clusterstatus: {settings: {resourceCounts: gitRepos}}}")?;
+    world.configure("plugins: {clusterstatus: {settings: {resourceCounts: gitRepos, enqueueDelay: 50ms}}}")?;
     until_status(hub, "/resourceCounts/desiredReady", 7)?;
+    let last_outcome = || host.said(&["reconciled", "fleet-local/local"]).pop().unwrap_or_default()["outcome"].take();
+    host.until("the requeue to end", || Ok((last_outcome() == "done").then_some(())))?;
     put(hub, "default", "GitRepo", "one", json!({"status": {"resourceCounts": {"desiredReady": 8}}}))?;
     until_status(hub, "/resourceCounts/desiredReady", 8)?;
 

@@ -20,6 +20,8 @@ pub use serde_json::{Value, json};
 
 pub const SYSTEM: &str = "oarlock-system";
 pub const MEMBERS: &str = "/apis/oarlock.dev/v1alpha1/namespaces/oarlock-system/memberclusters";
+/// The registry's, and one for each kind of cluster Secret.
+pub const OWN_WATCHES: f64 = 5.0;
 pub const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 pub fn repository() -> &'static Path {
@@ -79,6 +81,10 @@ impl Deref for Site {
 }
 
 impl Site {
+    pub fn new(server: Server) -> Self {
+        Self { proxy: server.proxy().unwrap(), server }
+    }
+
     /// The host's writes to paths that contain `part`.
     pub fn writes(&self, part: &str) -> Vec<Seen> {
         self.proxy.requests(|seen| seen.is_write() && seen.path.contains(part))
@@ -126,12 +132,11 @@ impl World {
 
     /// The members are not registered yet.
     pub fn with<const N: usize>(members: [&str; N]) -> Result<(Self, [Site; N])> {
-        let fleet = Fleet::start()?;
-        let site = |server: Server| Site { proxy: server.proxy().unwrap(), server };
+        let (fleet, site) = (Fleet::start()?, Site::new);
         let ([hub], members) = (fleet.add(["hub"])?.map(site), fleet.add(members)?.map(site));
         let world = Self { hub, fleet };
         fs::create_dir(world.path("plugins"))?;
-        world.configure("")?;
+        world.configure("{}")?;
         world.connect_as(&world.fleet.admin())?;
         Ok((world, members))
     }
@@ -159,7 +164,7 @@ impl World {
     pub fn command(&self) -> Command {
         let mut command = oarlock();
         command.current_dir(self.fleet.path()).args(["run", "--verbose", "--plugins=plugins", "--state-dir=state"]);
-        command.args(["--kubeconfig=host.kubeconfig", "--config=config.yaml"]);
+        command.args(["--kubeconfig=host.kubeconfig", "--config=config.yaml", "--scout-initial-delay-seconds=1"]);
         command
     }
 
@@ -171,6 +176,19 @@ impl World {
         let host = Host(oarlock_localfleet::Host::start(command, &self.path(&format!("host-{}.log", unique())))?);
         host.until_ready()?;
         Ok(host)
+    }
+
+    /// A host with a proxy to the hub and a state directory of its own, as one of several.
+    pub fn start_replica(&self, flags: &[&str]) -> Result<Replica> {
+        let (proxy, name) = (self.hub.server.proxy()?, format!("replica-{}", unique()));
+        self.write(&format!("{name}/kubeconfig"), self.fleet.kubeconfig(proxy.port(), &self.fleet.admin()).as_bytes())?;
+        let mut command = oarlock();
+        command
+            .current_dir(self.fleet.path())
+            .args(["run", "--verbose", "--plugins=plugins", "--config=config.yaml"])
+            .args(flags);
+        command.args([format!("--state-dir={name}"), format!("--kubeconfig={name}/kubeconfig")]);
+        Ok(Replica { host: self.start_with(&mut command)?, proxy })
     }
 
     pub fn kubeconfig_for(&self, member: &Site) -> String {
@@ -195,6 +213,32 @@ impl World {
     pub fn until_member(&self, name: &str, reason: &str) -> Result<Value> {
         Ok(self.hub.until(&format!("{MEMBERS}/{name}"), |member| member["status"]["reason"] == reason)?["status"]
             .take())
+    }
+}
+
+pub struct Replica {
+    host: Host,
+    pub proxy: Proxy,
+}
+
+impl Deref for Replica {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
+}
+
+impl Replica {
+    pub fn shards(&self) -> Result<usize> {
+        Ok(self.metric("oarlock_shard_held", &[])? as usize)
+    }
+
+    /// Until `proxy.pass_all()`.
+    pub fn cut_off_from_leases(&self) {
+        self.proxy.intercept(|seen| {
+            if seen.path.contains("leases") { Action::Answer(503, String::new()) } else { Action::Pass }
+        });
     }
 }
 
@@ -247,6 +291,14 @@ impl Host {
     /// How often the object with this name has been reconciled.
     pub fn runs(&self, name: &str) -> usize {
         self.lines(|line| line["outcome"].is_string() && text(&line["key"]).ends_with(&format!("/{name}"))).len()
+    }
+
+    /// Checks that the next reconciles of an object are spread over at least a second. Load cannot fail that.
+    pub fn assert_rests(&self, name: &str, runs: usize) -> Result<()> {
+        let (before, started) = (self.runs(name), std::time::Instant::now());
+        self.until_runs(name, before + runs)?;
+        assert!(started.elapsed().as_secs() >= 1, "{name} did not rest");
+        Ok(())
     }
 
     pub fn until_runs(&self, name: &str, count: usize) -> Result<()> {

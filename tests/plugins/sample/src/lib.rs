@@ -1,5 +1,7 @@
 //! Reconciles Widgets on every cluster, in the way that each one's `spec.mode` asks for.
 
+mod guard;
+
 use std::time::Duration;
 
 use oarlock_sdk::k8s::api::core::v1::{ConfigMap, Secret};
@@ -35,14 +37,19 @@ struct Sample;
 impl Plugin for Sample {
     fn manifest() -> Manifest {
         let all = [Verb::Apply, Verb::List, Verb::Replace, Verb::Delete];
-        Manifest::new(identity().0, identity().1)
-            .reconcile(Source::hub(WIDGET).labels("skip!=true"))
+        let manifest = Manifest::new(identity().0, identity().1)
+            .reconcile(Source::hub(WIDGET).labels("skip!=true").member_field("spec.cluster"))
             .reconcile(Source::members("", WIDGET))
             .finalizer(FINALIZER)
             .allow(Rule::hub([WIDGET], [Verb::Patch]).and_members(""))
             .allow(Rule::hub([WIDGET], [Verb::Patch]).status().and_members(""))
             .allow(Rule::hub([ConfigMap::TYPE, Secret::TYPE], all).and_members(""))
-            .allow(Rule::events())
+            .allow(Rule::events());
+        if identity().0 == "guard" { guard::manifest(identity().1) } else { manifest }
+    }
+
+    fn admit(cx: &Context, review: &oarlock_sdk::Review) -> Result<oarlock_sdk::Decision> {
+        guard::admit(cx, review, identity().1)
     }
 
     fn reconcile(cx: &Context, request: &Request) -> Result<Action> {
@@ -89,6 +96,10 @@ impl Plugin for Sample {
                 |_| maps.apply(&json!({"metadata": {"name": name}, "data": data})).map(|_| Action::Done),
                 |_| maps.get(name)?.map_or(Ok(true), |map| maps.delete(&map).map(|()| false)),
             ),
+            "two-writes" => {
+                maps.apply(&json!({"metadata": {"name": "first"}, "data": data}))?;
+                maps.apply(&json!({"metadata": {"name": "second"}, "data": data})).map(|_| Action::Done)
+            }
             "condition" => {
                 let mut all = serde_json::from_value(widget.status["seen"].clone()).unwrap_or_default();
                 conditions::set(&mut all, conditions::new("Ready", true, "Done", "", cx.now()));

@@ -1,0 +1,129 @@
+//! Plugins' webhooks, through the real API server.
+
+use std::fs;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use oarlock_localfleet::free_port;
+
+use crate::support::widgets::*;
+use crate::support::*;
+
+const VALIDATING: &str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/oarlock.oarlock-system";
+
+fn try_map(hub: &Site, name: &str) -> Result<Value> {
+    hub.create(&format!("{MAPS}?dryRun=All"), &json!({"metadata": {"name": name}, "data": {"a": "1"}}))
+}
+
+/// The API server takes a moment to act on a configuration. Null means that no webhook is asked.
+fn until_stamped(hub: &Site, version: impl Into<Value>) -> Result<()> {
+    let version = version.into();
+    until("the webhook", || {
+        Ok(try_map(hub, "m").is_ok_and(|map| map["metadata"]["labels"]["example.com/guard"] == version).then_some(()))
+    })
+}
+
+fn until_refused(hub: &Site, name: &str, complaint: &str) -> Result<()> {
+    until(complaint, || {
+        Ok(try_map(hub, name).is_err_and(|error| format!("{error:#}").contains(complaint)).then_some(()))
+    })
+}
+
+#[test]
+fn webhooks_mutate_validate_and_read_and_follow_their_file() -> Result<()> {
+    let world = World::new()?;
+    world.write("plugins/guard.wasm", &sample("guard", "1.0.0")?)?;
+    world.run_with_least_rights()?;
+    let (hub, port) = (&world.hub, format!("--webhook-server-port={}", free_port()?));
+    let host = world.start_with(world.command().args([&port, "--leader-elect"]))?;
+    until_stamped(hub, "1.0.0")?;
+    assert_eq!(hub.set_map("ban-x", 1)?["data"], json!({"size": "1"}));
+    until_refused(hub, "x", "x is banned")?;
+    until_refused(hub, "writer", "admission may read, but change nothing")?;
+    until_refused(hub, "panic", "the guard fainted")?;
+
+    // It refuses every Lease and CRD but the host's own.
+    let lease = |namespace: &str| {
+        hub.create(
+            &format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
+            &json!({"metadata": {"name": "l"}}),
+        )
+    };
+    assert!(lease("default").is_err() && hub.install_widgets().is_err());
+    lease(SYSTEM)?;
+    hub.patch(
+        "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/memberclusters.oarlock.dev",
+        &json!({"metadata": {"labels": {"a": "b"}}}),
+    )?;
+
+    world.write("plugins/guard.wasm", &sample("guard", "2.0.0")?)?;
+    until_stamped(hub, "2.0.0")?;
+    hub.delete(VALIDATING)?;
+    hub.until(VALIDATING, Value::is_object)?;
+    host.terminate().and_then(|()| host.wait())?;
+    hub.proxy.forget_requests();
+    let _host = world.start_with(world.command().args([&port, "--leader-elect"]))?;
+    until_stamped(hub, "2.0.0")?;
+    assert!(
+        hub.proxy.requests(|seen| seen.method == "DELETE" && seen.path.contains("webhook")).is_empty(),
+        "a restart left a gap"
+    );
+
+    fs::remove_file(world.path("plugins/guard.wasm"))?;
+    hub.until(VALIDATING, Value::is_null)?;
+    until_stamped(hub, Value::Null)
+}
+
+#[test]
+fn a_standby_serves_webhooks_with_the_certificate_that_the_replicas_share() -> Result<()> {
+    let world = World::new()?;
+    world.write("plugins/guard.wasm", &sample("guard", "1.0.0")?)?;
+    let [unused, reached] = [free_port()?, free_port()?];
+    let start = |port: u16| {
+        world.start_replica(&[
+            "--leader-elect",
+            &format!("--webhook-server-port={port}"),
+            &format!("--webhook-url=https://127.0.0.1:{reached}"),
+        ])
+    };
+    let leader = start(unused)?;
+    leader.until_said(&["lease acquired"])?;
+    until_refused(&world.hub, "m", "failed calling webhook")?;
+    let standby = start(reached)?;
+    until_stamped(&world.hub, "1.0.0")?;
+    assert_eq!(standby.shards()?, 0);
+    assert!(standby.proxy.requests(Seen::is_write).is_empty());
+    Ok(())
+}
+
+#[test]
+fn a_rotated_certificate_is_served_and_trusted_and_a_paused_plugin_is_not_asked() -> Result<()> {
+    let world = World::new()?;
+    let (hub, folder) = (&world.hub, world.path("certificate"));
+    world.write("plugins/guard.wasm", &sample("guard", "1.0.0")?)?;
+    world.start()?.until_said(&["webhooks are not served", "guard"])?;
+
+    Fleet::write_certificate(&folder)?;
+    let host = world.start_with(
+        world.command().args([&format!("--webhook-server-port={}", free_port()?), "--webhook-cert=certificate"]),
+    )?;
+    until_stamped(hub, "1.0.0")?;
+    // After two rotations the first authority is trusted no more.
+    for _ in 0..2 {
+        Fleet::write_certificate(&world.path("next"))?;
+        fs::remove_dir_all(&folder).and_then(|()| fs::rename(world.path("next"), &folder))?;
+        let authority = fs::read(folder.join("ca.crt"))?;
+        hub.until(VALIDATING, |held| {
+            BASE64_STANDARD
+                .decode(text(&held["webhooks"][0]["clientConfig"]["caBundle"]))
+                .unwrap()
+                .starts_with(&authority)
+        })?;
+    }
+    fs::write(folder.join("tls.key"), "damaged")?;
+    host.until_said(&["no new webhook certificate", "tls.key is not a private key"])?;
+    hub.restart()?;
+    until_stamped(hub, "1.0.0")?;
+
+    world.configure("plugins: {guard: {paused: true}}")?;
+    until_stamped(hub, Value::Null)
+}
