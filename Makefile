@@ -9,6 +9,9 @@ export CARGO_TARGET_$(shell uname -m | tr a-z A-Z)_UNKNOWN_LINUX_GNU_LINKER := $
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 CARGO := "$(TOOLS)/env/bin/cargo"
+# By path, because `cargo clippy` may prefer rustup's copy, and with it another toolchain.
+FMT := "$(TOOLS)/env/bin/cargo-fmt" fmt
+CLIPPY := "$(TOOLS)/env/bin/cargo-clippy" clippy
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --release --workspace $(CARGO_FLAGS)
 WASM := --release --target wasm32-unknown-unknown
@@ -49,12 +52,12 @@ soak:
 	OARLOCK_SOAK_STEPS=$(STEPS) $(MAKE) test TEST="--test e2e soak"
 
 lint: tools
-	$(CARGO) fmt --all --check
-	$(CARGO) clippy --workspace --all-targets -- -D warnings
-	$(CARGO) clippy --target wasm32-unknown-unknown -p puppet -- -D warnings
+	$(FMT) --all --check
+	$(CLIPPY) --workspace --all-targets -- -D warnings
+	$(CLIPPY) --target wasm32-unknown-unknown -p puppet -- -D warnings
 
 fmt: tools
-	$(CARGO) fmt --all
+	$(FMT) --all
 
 tools: .tools/env/.installed
 
