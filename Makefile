@@ -14,8 +14,8 @@ FMT := "$(TOOLS)/env/bin/cargo-fmt" fmt
 CLIPPY := "$(TOOLS)/env/bin/cargo-clippy" clippy
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --release --workspace $(CARGO_FLAGS)
-WASM := --release --target wasm32-unknown-unknown
-MODULES := target/wasm32-unknown-unknown/release
+WASM := --profile plugin --target wasm32-unknown-unknown
+MODULES := target/wasm32-unknown-unknown/plugin
 SHIPPED := remotecluster clusterstatus chaosmonitor
 
 # $(call plugins,CRATES,FOLDER) builds crates and wraps each into FOLDER/CRATE.wasm.

@@ -132,6 +132,24 @@ fn family<'a>(
     })
 }
 
+/// Gauges that share one label. Each has a name and a help text, and a column of `rows`.
+fn table(
+    encoder: &mut DescriptorEncoder,
+    label: &'static str,
+    gauges: [(&str, &str); 2],
+    rows: &BTreeMap<&str, [u64; 2]>,
+) -> fmt::Result {
+    gauges.into_iter().enumerate().try_for_each(|(column, (name, help))| {
+        family(
+            encoder,
+            MetricType::Gauge,
+            name,
+            help,
+            rows.iter().map(|(value, row)| (vec![(label, *value)], row[column])),
+        )
+    })
+}
+
 /// Reads the gauges at each scrape, so nothing that is gone leaves a series.
 struct Scrape {
     services: Arc<Services>,
@@ -177,15 +195,7 @@ impl Scrape {
             ("queue_depth", "Keys that are waiting to run, or running."),
             ("failing_keys", "Keys that are in backoff."),
         ];
-        gauges.into_iter().enumerate().try_for_each(|(column, (name, help))| {
-            family(
-                encoder,
-                MetricType::Gauge,
-                name,
-                help,
-                keys.iter().map(|(id, row)| (vec![("plugin", *id)], row[column])),
-            )
-        })
+        table(encoder, "plugin", gauges, &keys)
     }
 
     fn encode_clusters(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
@@ -227,14 +237,6 @@ impl Scrape {
         )?;
         let gauges =
             [("cached_objects", "Objects in the watches."), ("cached_bytes", "The size of those objects as JSON.")];
-        gauges.into_iter().enumerate().try_for_each(|(column, (name, help))| {
-            family(
-                encoder,
-                MetricType::Gauge,
-                name,
-                help,
-                held.iter().map(|(cluster, row)| (vec![("cluster", *cluster)], row[column])),
-            )
-        })
+        table(encoder, "cluster", gauges, &held)
     }
 }

@@ -41,15 +41,11 @@ fn webhooks_mutate_validate_and_read_and_follow_their_file() -> Result<()> {
     until_refused(hub, "writer", "admission may read, but change nothing")?;
     until_refused(hub, "panic", "the guard fainted")?;
 
-    // It refuses every Lease and CRD but the host's own.
-    let lease = |namespace: &str| {
-        hub.create(
-            &format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"),
-            &json!({"metadata": {"name": "l"}}),
-        )
-    };
-    assert!(lease("default").is_err() && hub.install_widgets().is_err());
-    lease(SYSTEM)?;
+    // It would refuse every Lease and CRD, and stamp every ConfigMap, but what the host needs is exempt.
+    assert!(hub.install_widgets().is_err());
+    hub.create("/apis/coordination.k8s.io/v1/namespaces/default/leases", &json!({"metadata": {"name": "l"}}))?;
+    let own = hub.create(&MAPS.replace("default", SYSTEM), &json!({"metadata": {"name": "m"}}))?;
+    assert_eq!(own["metadata"]["labels"], Value::Null);
     hub.patch(
         "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/memberclusters.oarlock.dev",
         &json!({"metadata": {"labels": {"a": "b"}}}),
@@ -91,7 +87,7 @@ fn a_standby_serves_webhooks_with_the_certificate_that_the_replicas_share() -> R
     let standby = start(reached)?;
     until_stamped(&world.hub, "1.0.0")?;
     assert_eq!(standby.shards()?, 0);
-    assert!(standby.proxy.requests(Seen::is_write).is_empty());
+    assert!(standby.proxy.requests(|seen| seen.is_write() && !seen.path.contains("leases")).is_empty());
     Ok(())
 }
 

@@ -42,7 +42,8 @@ fn a_leader_drains_and_releases_and_a_warm_standby_takes_over() -> Result<()> {
     hub.add_widget("late", json!({"mode": "echo"}))?;
     first.until_metric("oarlock_queue_depth", &[], 2.0)?;
     assert_eq!(hub.get(LEASE)?["spec"]["holderIdentity"], holder, "it holds the lease while it drains");
-    assert!(second.proxy.requests(Seen::is_write).is_empty() && second.said(&["ran"]).is_empty());
+    let is_work = |seen: &Seen| seen.is_write() && !seen.path.contains("leases");
+    assert!(second.proxy.requests(is_work).is_empty() && second.said(&["ran"]).is_empty());
 
     gate.cancel();
     assert!(first.wait()?.success());
@@ -78,6 +79,19 @@ fn a_leader_that_loses_its_lease_starts_no_more_writes_and_a_crashed_one_is_repl
     second.kill()?;
     hub.resize("w", 1)?;
     east.until(&format!("{MAPS}/second"), |map| map["data"]["size"] == "1").map(drop)
+}
+
+#[test]
+fn a_deleted_lease_is_not_taken_while_its_holder_may_still_work() -> Result<()> {
+    let (world, []) = sample_world([])?;
+    let (first, second) = (leader(&world, &SHORT)?, world.start_replica(&SHORT)?);
+    // A replica shows itself once it has read the Leases.
+    until("the standby's own lease", || Ok(second.proxy.requests(Seen::is_write).pop()))?;
+    first.cut_off_from_leases();
+    world.hub.delete(LEASE)?;
+    let (stopped, started) = (first.until_said(&["lease lost"])?, second.until_said(&["lease acquired"])?);
+    assert!(text(&stopped["timestamp"]) < text(&started["timestamp"]));
+    Ok(())
 }
 
 #[test]

@@ -95,6 +95,10 @@ pub struct Setup {
 }
 
 impl Setup {
+    pub fn is_behind_service(&self) -> bool {
+        matches!(self.address, Address::Service(_))
+    }
+
     pub async fn open(
         socket: SocketAddr,
         address: Address,

@@ -144,7 +144,11 @@ fn describe(plugin: &Plugin, webhook: &Webhook, namespace: &str, address: &Addre
             "scope": if is_narrowed { "Namespaced" } else { "*" },
         }],
         "namespaceSelector": {"matchExpressions": ([by_name("NotIn", &own)].into_iter().chain(is_narrowed.then(|| by_name("In", &allowed))).collect::<Value>())},
-        "matchConditions": [{"name": "not-the-hosts-crd", "expression": is_not_our_crd}],
+        "matchConditions": [
+            {"name": "not-the-hosts-crd", "expression": is_not_our_crd},
+            // Without their Leases, the scheduler and the nodes could not start the host again.
+            {"name": "not-a-lease", "expression": "request.resource.group != 'coordination.k8s.io'"},
+        ],
         "failurePolicy": webhook.failure_policy.as_deref().unwrap_or("Fail"),
         "sideEffects": "None",
         "admissionReviewVersions": ["v1"],

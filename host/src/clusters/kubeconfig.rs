@@ -23,6 +23,12 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    /// A proxy or a server name can lead one URL to different clusters.
+    pub fn reaches_same_server(&self, other: &Self) -> bool {
+        self.server == other.server
+            && ["proxy-url", "tls-server-name"].iter().all(|field| self.cluster[field] == other.cluster[field])
+    }
+
     pub async fn from_kubeconfig(bytes: &[u8], commands: &[CredentialCommand]) -> anyhow::Result<Self> {
         let (cluster, user) = current_context(&parse(bytes)?)?;
         refuse_files_and_providers(&cluster, &user)?;

@@ -99,7 +99,11 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
             return Some(Err(setback.fault.clone()));
         }
         let running = state.running.entry(id.clone()).or_insert_with(|| {
-            tokio::spawn(self.clone().run(id, term, cluster, release, job.clone()));
+            let (delay, work) = (term.delay_handover(), self.clone().run(id, term, cluster, release, job.clone()));
+            tokio::spawn(async move {
+                work.await;
+                drop(delay);
+            });
             Running { job: job.clone(), waiters: HashMap::new() }
         });
         *running.waiters.entry(caller.clone()).or_default() |= running.job == job;

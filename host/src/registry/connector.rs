@@ -88,7 +88,7 @@ impl Connector {
                 self.tried = None;
                 return self.complain("SecretMissing", format!("the Secret {namespace}/{name} does not exist"));
             }
-            (Status::Failed(fault), _) if self.cluster.is_none() => {
+            (Status::Failed(fault), secret) if self.cluster.is_none() || secret.is_none() => {
                 self.tried = None;
                 return self
                     .complain("SecretUnreadable", format!("cannot read the Secret {namespace}/{name}: {fault}"));
@@ -137,7 +137,7 @@ impl Connector {
         if held.as_ref() == Some(&credentials) {
             return Ok(());
         }
-        let is_same_server = held.is_some_and(|held| held.server == credentials.server);
+        let is_same_server = held.is_some_and(|held| held.reaches_same_server(&credentials));
         let connection = credentials.connect().await?;
         match &self.cluster {
             Some(cluster) if is_same_server => cluster.rotate(connection),

@@ -33,6 +33,7 @@ struct Sighting {
     object: Arc<Object>,
     holder: String,
     expires: Instant,
+    is_deleted: bool,
 }
 
 impl Sighting {
@@ -82,21 +83,29 @@ impl Elector {
     pub async fn run(mut self, stopping: CancellationToken) {
         tracing::info!(replica = self.identity, shards = self.shards.count, "standing by for leases");
         let (mut changes, mut next_renewal) = (self.watch.changes(), Instant::now());
-        while !stopping.is_cancelled() || !self.held.is_empty() {
-            if Instant::now() >= next_renewal {
-                next_renewal = Instant::now() + self.interval();
-                self.renew(!stopping.is_cancelled()).await;
+        let mut is_shown = false;
+        loop {
+            // Others leave a share for every replica that is shown, so only one that can take it is.
+            let takes_work = self.look() && !stopping.is_cancelled();
+            if is_shown && !takes_work {
+                let _ = self.send(Method::DELETE, &self.presence(), json!({})).await;
             }
-            let is_informed = self.look();
+            if Instant::now() >= next_renewal || (takes_work && !is_shown) {
+                next_renewal = Instant::now() + self.interval();
+                self.renew(takes_work).await;
+            }
+            is_shown = takes_work;
             self.let_go().await;
-            match (stopping.is_cancelled(), is_informed) {
-                (true, _) => self.drain_down_to(0),
-                (false, true) => self.balance().await,
-                (false, false) => {}
+            if stopping.is_cancelled() {
+                self.drain_down_to(0);
+                if self.held.is_empty() && !is_shown {
+                    return;
+                }
+            } else if self.look() {
+                self.balance().await;
             }
             let _ = timeout(TICK, changes.changed()).await;
         }
-        let _ = self.send(Method::DELETE, &self.presence(), json!({})).await;
     }
 
     /// Returns whether the Leases are known.
@@ -116,14 +125,18 @@ impl Elector {
                     object: object.clone(),
                     holder: spec.holder_identity.unwrap_or_default(),
                     expires: Instant::now() + duration,
+                    is_deleted: false,
                 }
             });
             self.seen.insert(name.into(), sighting);
         }
+        // The holder of a deleted Lease works on until it next tries to renew.
+        let deleted = old.into_iter().filter(|(name, seen)| name.starts_with(SHARD_PREFIX) && seen.is_live());
+        self.seen.extend(deleted.map(|(name, seen)| (name, Sighting { is_deleted: true, ..seen })));
         contents.check_synced().is_ok()
     }
 
-    async fn renew(&mut self, shows_presence: bool) {
+    async fn renew(&mut self, is_shown: bool) {
         let renew_one = async |(&shard, holding): (&Shard, &Holding)| {
             let sent = Instant::now();
             match self.change_if_holder(shard, "renewTime", now()).await {
@@ -133,8 +146,6 @@ impl Elector {
                 Err(fault) => tracing::warn!(shard, error = fault.message, "cannot renew the lease"),
             }
         };
-        // With one shard nothing is spread, so it does not matter who else is alive.
-        let is_shown = shows_presence && self.shards.count > 1;
         let show_presence = async { if is_shown { self.claim(&self.presence(), None).await } else { Ok(()) } };
         let dead = self
             .seen
@@ -186,13 +197,22 @@ impl Elector {
     async fn balance(&mut self) {
         let live = |prefix| self.seen.iter().filter(move |(name, seen)| name.starts_with(prefix) && seen.is_live());
         let suffix = format!("-of-{}", self.shards.count);
-        // Under another count, the same key is in another shard.
-        let other_count = live(SHARD_PREFIX).find(|(name, _)| !name.ends_with(&suffix)).map(|(name, _)| name.clone());
+        // Under another count, the same key is in another shard. When both could start, the smaller goes first.
+        let is_smaller = |name: &str| count_in(name).is_some_and(|count| count < self.shards.count);
+        let is_at_work = live(SHARD_PREFIX).any(|(name, _)| name.ends_with(&suffix));
+        let other_count = live(SHARD_PREFIX)
+            .find(|(name, _)| !name.ends_with(&suffix))
+            .or_else(|| live(REPLICA_PREFIX).find(|(name, _)| !is_at_work && is_smaller(name)))
+            .map(|(name, _)| name.clone());
+        let must_yield = live(SHARD_PREFIX).any(|(name, _)| is_smaller(name));
         let others =
             live(REPLICA_PREFIX).filter(|(name, seen)| name.ends_with(&suffix) && seen.holder != self.identity);
         let others: Vec<usize> = others
             .map(|(_, other)| live(SHARD_PREFIX).filter(|(_, seen)| seen.holder == other.holder).count())
             .collect();
+        if must_yield {
+            self.drain_down_to(0);
+        }
         if let Some(name) = other_count {
             return self.complain(format!(
                 "the lease {name} is held under another --shards; waiting for those replicas to stop"
@@ -205,7 +225,7 @@ impl Elector {
         let version_if_free = |shard: Shard| match self.seen.get(&self.name(shard)) {
             _ if self.held.contains_key(&shard) => None,
             Some(seen) if seen.is_live() && seen.holder != self.identity => None,
-            seen => Some((shard, seen.map_or(0, |seen| seen.object.version))),
+            seen => Some((shard, seen.filter(|seen| !seen.is_deleted).map_or(0, |seen| seen.object.version))),
         };
         let is_worth_trying = |(shard, version): &(Shard, u64)| {
             self.tried.get(shard).is_none_or(|(tried, at)| tried != version || at.elapsed() > self.interval())
@@ -298,6 +318,10 @@ impl Elector {
     fn deadline(&self, sent: Instant) -> Instant {
         sent + self.duration * 2 / 3
     }
+}
+
+fn count_in(name: &str) -> Option<u32> {
+    name.rsplit_once("-of-")?.1.parse().ok()
 }
 
 fn now() -> Value {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 
 use crate::fault::{Answer, Fault};
 
@@ -42,6 +42,11 @@ impl Term {
 
     pub(super) fn end(&self) {
         self.ended.cancel();
+    }
+
+    /// For work that outlives the reconcile which starts it.
+    pub fn delay_handover(&self) -> TaskTrackerToken {
+        self.reconciles.token()
     }
 
     pub fn check(&self) -> Answer<()> {

@@ -38,6 +38,8 @@ use worker::Workers;
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 /// Within the 30 s that Kubernetes waits between SIGTERM and SIGKILL by default.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(27);
+/// The API server goes on calling a pod until its Service's endpoints have caught up.
+const ENDPOINT_LAG: Duration = Duration::from_secs(5);
 
 /// Where the host's own objects are on the hub.
 pub struct Layout {
@@ -107,6 +109,7 @@ pub async fn run(setup: Setup, mut stop: impl AsyncFnMut()) -> anyhow::Result<()
     tasks.spawn(keep_house(services.clone(), probes.clone()));
     tasks.spawn(workers.clone().dispatch());
 
+    let is_behind_service = webhooks.as_ref().is_some_and(admission::Setup::is_behind_service);
     // A replica takes work and serves webhooks only once its plugins are loaded.
     let after_loading = || loaded.clone().cancelled_owned();
     let oversight = oversight::follow(loader.clone(), webhooks.is_some());
@@ -138,8 +141,9 @@ pub async fn run(setup: Setup, mut stop: impl AsyncFnMut()) -> anyhow::Result<()
     probes.stop();
     stopping.cancel();
     tracing::info!("stopping; running reconciles may finish");
+    let last_reviews = tokio::time::sleep(if is_behind_service { ENDPOINT_LAG } else { Duration::ZERO });
     tokio::select! {
-        _ = async { tokio::join!(workers.drain(), handed_over.cancelled()) } => tracing::info!("stopped"),
+        _ = async { tokio::join!(workers.drain(), handed_over.cancelled(), last_reviews) } => tracing::info!("stopped"),
         () = tokio::time::sleep(DRAIN_TIMEOUT) => tracing::warn!("stopped with reconciles still running"),
         () = stop() => tracing::warn!("stopped at once by a second signal"),
     }

@@ -69,17 +69,19 @@ impl Workers {
             tracker.end(key, true);
             return Outcome::Settled.into();
         };
+        // What this replica knows of the key would be stale if it came back.
+        let let_go = |outcome: Outcome| {
+            self.services.helm.forget_results(|caller| caller == key);
+            tracker.end(key, true);
+            outcome.into()
+        };
         let pass = match self.claim(key, &source) {
             Ok(pass) => pass,
-            Err(outcome) => {
-                tracker.end(key, true);
-                return outcome.into();
-            }
+            Err(outcome) => return let_go(outcome),
         };
         pass.term.run(self.reconcile(key, &source, &pass)).await.unwrap_or_else(|_| {
             log_key!(warn, key, "reconcile cut short, because its lease is gone");
-            tracker.end(key, true);
-            Outcome::Settled.into()
+            let_go(Outcome::Settled)
         })
     }
 
@@ -88,14 +90,16 @@ impl Workers {
         let (object, left) = {
             let contents = source.watch.read();
             let object = contents.get(&key.name).filter(|object| source.keep.matches(object)).cloned();
-            (object, self.services.tracker.with_notes(key, |notes| notes.left_shard))
+            (object, self.services.tracker.with_notes(key, |notes| notes.left_shards.clone()))
         };
         let shard = left
+            .last()
+            .copied()
             .filter(|_| object.is_none())
             .map_or_else(|| source.shard(&key.name, object.as_deref()), |(shard, _)| shard);
         let pass = self.services.shards.enter(shard).ok_or(Outcome::Settled)?;
         // The replica that had the key before its member field changed may still be running it.
-        let elsewhere = left.filter(|(was, _)| self.services.shards.term(*was).is_none());
+        let elsewhere = left.into_iter().rfind(|(was, _)| self.services.shards.term(*was).is_none());
         let longest_run = || source.plugin.terms().limits.wall_time.0 + HANDOVER_MARGIN;
         elsewhere
             .and_then(|(_, left)| longest_run().checked_sub(left.elapsed()))

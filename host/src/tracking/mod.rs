@@ -191,7 +191,9 @@ impl cache::Observer for Tracker {
                     versions.map(|object| object.map(|object| source.shard(change.name, Some(object))))
                 && is != Some(was)
             {
-                notes.entry(key()).or_default().left_shard = Some((was, tokio::time::Instant::now()));
+                let left = &mut notes.entry(key()).or_default().left_shards;
+                left.retain(|(shard, _)| *shard != was);
+                left.push((was, tokio::time::Instant::now()));
             }
             match versions {
                 [None, Some(_)] if change.is_initial => self.queue.wake(&key(), Urgency::Backlog),

@@ -43,8 +43,8 @@ pub struct Notes {
     /// Reconciles in a row that asked to run again at once.
     pub immediate_runs: u32,
     pub is_slowed: bool,
-    /// The shard that the key was in before its object changed or went, and when that was.
-    pub left_shard: Option<(Shard, Instant)>,
+    /// The shards that the key left when its object changed or went, and when, the latest last.
+    pub left_shards: Vec<(Shard, Instant)>,
     /// What a tenant pays for the key's tracked reads.
     pub charge: Option<Charge>,
     quiet: HashMap<Version, Instant>,
@@ -91,7 +91,7 @@ impl Notes {
         if self.ledger.is_empty() {
             self.quiet = HashMap::new();
         }
-        self.left_shard.take_if(|(_, left)| left.elapsed() > MAX_LAG * 2);
+        self.left_shards.retain(|(_, left)| left.elapsed() <= MAX_LAG * 2);
         self.quiet.retain(|_, written| written.elapsed() < MAX_LAG);
         !self.ledger.is_empty()
             || !self.applies.is_empty()
@@ -99,7 +99,7 @@ impl Notes {
             || self.failure.is_some()
             || self.immediate_runs > 0
             || self.is_slowed
-            || self.left_shard.is_some()
+            || !self.left_shards.is_empty()
             || self.charge.is_some()
             || self.in_flight.is_some()
     }

@@ -55,7 +55,7 @@ export!(Puppet);
 fn run(step: &Value) -> Value {
     (0..calls::number(step, "times").max(1))
         .map(|_| misbehave(step).unwrap_or_else(|| calls::call(step)))
-        .last()
+        .fold(None, |_, answer| Some(answer))
         .unwrap_or_default()
 }
 
