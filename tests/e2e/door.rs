@@ -10,7 +10,7 @@ use crate::support::*;
 fn imported_functions() -> Result<BTreeSet<String>> {
     let mut resolve = wit_parser::Resolve::default();
     let (package, _) = resolve.push_path(repository().join("wit"))?;
-    let world = &resolve.worlds[resolve.select_world(&[package], None)?];
+    let world = &resolve.worlds[resolve.select_world(&[package], Some("admitting-plugin"))?];
     let names = world.imports.values().flat_map(|item| {
         let wit_parser::WorldItem::Interface { id, .. } = item else {
             panic!("a bare import has no denial test: {item:?}")

@@ -177,6 +177,8 @@ fn misbehaving_plugins_are_stopped_with_their_cause_and_others_go_on() -> Result
             &puppet(&merged(manifest(name, &[]), json!({"first": first})))?,
         )?;
         host.until_said(&[&format!("{name}.wasm"), "failed while describing itself", cause])?;
+        // Or the new limits below would have it tried again, at length.
+        std::fs::remove_file(world.path(&format!("tenants/team-a/{name}.wasm")))?;
     }
 
     let forged = json!({"name": "a\n{\"level\":\"ERROR\"}", "body": {"plugin": "other"}});
@@ -198,7 +200,7 @@ fn misbehaving_plugins_are_stopped_with_their_cause_and_others_go_on() -> Result
         |seen: &Seen| seen.path.ends_with("/gate"),
         step("objects.get", json!({"name": "gate", "options": {"live": true}})),
     );
-    world.reconfigure(host, team(json!({})))?;
+    world.reconfigure(host, merged(team(json!({"limits": {"wallTime": "10m"}})), json!({"requestTimeout": "10m"})))?;
     host.until_metric("oarlock_failing_keys", &[], 0.0).and_then(|()| host.until_idle())?;
     world.begin(host, "puppet", &[json!({"do": "trap"})])?;
     host.until_said_times(2, &["keeps crashing"])?;
