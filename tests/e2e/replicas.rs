@@ -48,6 +48,7 @@ fn a_leader_drains_and_releases_and_a_warm_standby_takes_over() -> Result<()> {
     gate.cancel();
     assert!(first.wait()?.success());
     hub.until_seen("late", json!(0))?;
+    second.until_runs("late", 1)?;
     assert_eq!([first.runs("held"), first.runs("late"), second.runs("late")], [1, 0, 1]);
     Ok(())
 }
