@@ -59,7 +59,7 @@ impl Shards {
 
     pub fn enter(&self, shard: Shard) -> Option<Pass> {
         // Under the lock, so that a hand-over sees every pass.
-        self.held.borrow().get(&shard).map(|term| Pass { shard, term: term.clone(), _running: term.reconciles.token() })
+        self.held.borrow().get(&shard).map(|term| Pass { shard, term: term.clone(), _running: term.delay_handover() })
     }
 
     pub fn changes(&self) -> watch::Receiver<Held> {

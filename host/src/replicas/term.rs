@@ -44,7 +44,7 @@ impl Term {
         self.ended.cancel();
     }
 
-    /// For work that outlives the reconcile which starts it.
+    /// Held by each reconcile, and by work that outlives the one which starts it.
     pub fn delay_handover(&self) -> TaskTrackerToken {
         self.reconciles.token()
     }
