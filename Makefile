@@ -6,6 +6,7 @@ export PATH := $(TOOLS)/env/bin:$(PATH)
 export CC := $(ARCH)-conda-linux-gnu-cc
 export AR := $(ARCH)-conda-linux-gnu-ar
 export CARGO_TARGET_$(shell uname -m | tr a-z A-Z)_UNKNOWN_LINUX_GNU_LINKER := $(CC)
+export CGO_ENABLED := 0
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 CARGO := "$(TOOLS)/env/bin/cargo"
@@ -23,7 +24,7 @@ plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 	for name in $(1); do dist/oarlock componentize $(MODULES)/$$name.wasm -o $(2)/$$name.wasm || exit; done
 
 .NOTPARALLEL:
-.PHONY: build demo test soak lint fmt tools examples clean
+.PHONY: build demo test soak bench lint fmt tools examples clean
 
 build: tools
 	$(CARGO) build $(NATIVE) --bins
@@ -51,13 +52,22 @@ STEPS := 300
 soak:
 	OARLOCK_SOAK_STEPS=$(STEPS) $(MAKE) test TEST="--test e2e soak"
 
+# BENCH=--quick only shows that it works. BENCH=--help lists the other options.
+bench: build
+	$(call plugins,workloads,target/plugins)
+	go -C bench/go build -o "$(CURDIR)/target/bench/controller-runtime" .
+	target/release/oarlock-bench $(BENCH)
+
 lint: tools
 	$(FMT) --all --check
 	$(CLIPPY) --workspace --all-targets -- -D warnings
 	$(CLIPPY) --target wasm32-unknown-unknown -p puppet -- -D warnings
+	! gofmt -l bench/go | grep .
+	go -C bench/go vet .
 
 fmt: tools
 	$(FMT) --all
+	gofmt -w bench/go
 
 tools: .tools/env/.installed
 

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use futures::{AsyncBufReadExt, StreamExt};
 use http::Method;
 use http_body_util::BodyExt;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{runtime, until};
 
@@ -44,6 +46,12 @@ impl Client {
         let config = config(kubeconfig)?;
         let _runtime = runtime().enter();
         Ok(Self(config.try_into()?))
+    }
+
+    /// For any server that speaks JSON over HTTP without credentials.
+    pub fn plain(url: &str) -> Result<Self> {
+        let _runtime = runtime().enter();
+        Ok(Self(kube::Config::new(url.parse()?).try_into()?))
     }
 
     pub fn text(&self, path: &str) -> Result<String> {
@@ -87,6 +95,20 @@ impl Client {
             Ok(condition(&last).then(|| last.clone()))
         });
         found.with_context(|| format!("last seen: {last}"))
+    }
+
+    /// Calls `changed` with each later version of a collection's objects, until the guard is dropped.
+    pub fn watch(&self, collection: &str, mut changed: impl FnMut(Value) + Send + 'static) -> Result<DropGuard> {
+        let list = self.get(&format!("{collection}?limit=1"))?;
+        let version = list["metadata"]["resourceVersion"].as_str().with_context(|| format!("{collection} is not a list"))?;
+        let request = http::Request::get(format!("{collection}?watch=true&resourceVersion={version}")).body(Vec::new())?;
+        let (mut lines, stop) = (Box::pin(runtime().block_on(self.0.request_stream(request))?.lines()), CancellationToken::new());
+        runtime().spawn(stop.clone().run_until_cancelled_owned(async move {
+            while let Some(Ok(line)) = lines.next().await {
+                changed(serde_json::from_str::<Value>(&line).unwrap_or_default()["object"].take());
+            }
+        }));
+        Ok(stop.drop_guard())
     }
 
     pub fn create_namespace(&self, name: &str) -> Result<Value> {

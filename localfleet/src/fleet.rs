@@ -169,6 +169,26 @@ impl Server {
         run(kubectl.args(arguments), input)
     }
 
+    /// Writes objects straight into etcd, a hundred times quicker than the API and with none of its checks.
+    /// `kind` is where the server keeps them: `namespaces`, or `GROUP/PLURAL` for a custom resource.
+    pub fn seed(&self, kind: &str, objects: impl IntoIterator<Item = Value>) -> Result<()> {
+        /// etcd's limit for one transaction.
+        const BATCH: usize = 128;
+        let etcd = Client::plain(&self.fleet.etcd_url)?;
+        let mut puts = objects.into_iter().map(|object| {
+            let name = ["namespace", "name"].iter().filter_map(|field| object["metadata"][field].as_str());
+            let key = ["", &self.name, kind].into_iter().chain(name).collect::<Vec<_>>().join("/");
+            json!({"requestPut": {"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())}})
+        });
+        loop {
+            let batch: Vec<Value> = puts.by_ref().take(BATCH).collect();
+            if batch.is_empty() {
+                return Ok(());
+            }
+            etcd.create("/v3/kv/txn", &json!({"success": batch}))?;
+        }
+    }
+
     /// Kills the server. Its objects stay in etcd.
     pub fn stop(&self) {
         self.process.lock().take();

@@ -16,7 +16,7 @@ use std::sync::LazyLock;
 pub use client::{Client, Refusal};
 pub use fleet::{Fleet, Server};
 pub use host::Host;
-pub use process::{free_port, run};
+pub use process::{Process, free_port, run};
 pub use proxy::{Action, Gate, Proxy, Seen};
 pub use wait::{stop_waiting_on_signals, until, until_within};
 

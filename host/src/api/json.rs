@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::scan::Cursor;
 use crate::fault::{Answer, Fault};
 
 /// Deeper than any real field, and shallow enough to recurse on.
@@ -96,11 +97,6 @@ impl<'de> Deserialize<'de> for Members<'de> {
     }
 }
 
-/// The text of the value at the end of a path.
-pub fn lookup<'a>(json: &'a str, path: &[String]) -> Option<&'a str> {
-    path.iter().try_fold(json, |value, name| Members::of(value)?.get(name))
-}
-
 /// A value as selectors compare it: a string's content, or the text of anything else. Null is none.
 pub fn as_text(json: &str) -> Option<Cow<'_, str>> {
     match json.as_bytes().first()? {
@@ -132,15 +128,23 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("the host's own types have string keys")
 }
 
-/// Whether applying a JSON merge patch would leave `target` as it is.
-pub fn merge_changes_nothing(target: &Value, patch: &Value) -> bool {
-    match (target, patch) {
-        (Value::Object(target), Value::Object(patch)) => patch.iter().all(|(name, change)| match target.get(name) {
-            Some(value) => !change.is_null() && merge_changes_nothing(value, change),
-            None => change.is_null(),
-        }),
-        _ => target == patch,
+/// Whether applying a JSON merge patch would leave `target`, which must be valid JSON, as it is.
+pub fn merge_changes_nothing(target: &str, patch: &Value) -> bool {
+    let mut cursor = Cursor::new(target);
+    let Some(patch) = patch.as_object().filter(|_| cursor.enter()) else {
+        return serde_json::from_str::<Value>(target).is_ok_and(|target| target == *patch);
+    };
+    let mut missing = patch.values().filter(|change| !change.is_null()).count();
+    while let Some((name, _)) = cursor.name() {
+        match (cursor.value(), patch.get(&*name)) {
+            (_, None) => {}
+            (value, Some(change)) if !change.is_null() && merge_changes_nothing(value, change) => {
+                missing = missing.saturating_sub(1);
+            }
+            _ => return false,
+        }
     }
+    missing == 0
 }
 
 #[cfg(test)]
@@ -159,7 +163,7 @@ mod tests {
     #[test]
     fn looks_values_up_by_path() {
         let json = r#"{"a": {"b\"": "x\ny", "n": 3, "z": null}, "list": [1]}"#;
-        let text = |path: &str| lookup(json, &FieldPath::parse(path).unwrap().0).and_then(as_text);
+        let text = |path: &str| Cursor::new(json).find(&FieldPath::parse(path).unwrap().0).and_then(as_text);
         assert_eq!(text("a.b\"").as_deref(), Some("x\ny"));
         assert_eq!(text("a.n").as_deref(), Some("3"));
         assert_eq!([text("a.z"), text("a.missing"), text("list.0")], [None, None, None]);
@@ -167,7 +171,7 @@ mod tests {
 
     #[test]
     fn knows_a_merge_patch_that_changes_nothing() {
-        let target = json!({"a": {"b": 1, "list": [1, 2]}, "null": null});
+        let target = json!({"a": {"b": 1, "list": [1, 2]}, "null": null}).to_string();
         assert!(merge_changes_nothing(&target, &json!({"a": {"b": 1, "gone": null}})));
         for patch in [json!({"a": {"b": null}}), json!({"a": {"list": [1]}}), json!({"c": {}}), json!({"null": null})] {
             assert!(!merge_changes_nothing(&target, &patch), "{patch}");

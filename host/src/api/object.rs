@@ -8,6 +8,8 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::json::{self, FieldPath, Members};
+use super::packing::{Packer, Text};
+use super::scan::Cursor;
 use crate::fault::{Answer, Fault};
 
 /// A namespace and a name in one shared allocation. Sorts by namespace, then name.
@@ -16,10 +18,10 @@ pub struct ObjectName(Arc<str>);
 
 impl ObjectName {
     /// Sorts before every character of a namespace.
-    const SEPARATOR: char = '\0';
+    const SEPARATOR: &str = "\0";
 
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self(format!("{namespace}{}{name}", Self::SEPARATOR).into())
+        Self([namespace, Self::SEPARATOR, name].concat().into())
     }
 
     pub fn namespace(&self) -> &str {
@@ -31,7 +33,7 @@ impl ObjectName {
     }
 
     fn parts(&self) -> (&str, &str) {
-        self.0.split_once(Self::SEPARATOR).unwrap_or_default()
+        self.0.split_once('\0').unwrap_or_default()
     }
 }
 
@@ -55,7 +57,7 @@ pub struct Object {
     pub name: ObjectName,
     /// The `resourceVersion`, or 0 if the server's is not a number.
     pub version: u64,
-    json: Box<str>,
+    text: Text,
     metadata: Range<u32>,
 }
 
@@ -88,57 +90,75 @@ impl Object {
         Ok(Self {
             name: ObjectName::new(&field("namespace"), &field("name")),
             version: field("resourceVersion").parse().unwrap_or(0),
-            json: out.as_str().into(),
+            text: Text::Plain(out.as_str().into()),
             metadata: metadata.map_err(|_| malformed())?,
         })
     }
 
-    pub fn json(&self) -> &str {
-        &self.json
+    /// Makes the object smaller, and each read of it a microsecond slower.
+    #[must_use]
+    pub fn packed(mut self, packer: &mut Packer) -> Self {
+        packer.pack(&mut self.text);
+        self
+    }
+
+    pub fn json(&self) -> Cow<'_, str> {
+        self.text.read()
+    }
+
+    /// The length of its JSON.
+    pub fn size(&self) -> usize {
+        self.text.len()
     }
 
     /// The error never quotes the object.
     pub fn decode<T: DeserializeOwned>(&self) -> Answer<T> {
-        serde_json::from_str(&self.json)
+        serde_json::from_str(&self.json())
             .map_err(|_| Fault::invalid(format!("{} does not have the expected fields", self.name)))
     }
 
     pub fn field(&self, path: &FieldPath) -> Option<Cow<'_, str>> {
-        match path.0.split_first() {
-            Some((first, rest)) if first == "metadata" => json::lookup(self.metadata(), rest),
-            _ => json::lookup(&self.json, &path.0),
-        }
-        .and_then(json::as_text)
+        self.text_at(|json| match path.0.split_first() {
+            Some((first, rest)) if first == "metadata" => Cursor::new(self.metadata(json)).find(rest),
+            _ => Cursor::new(json).find(&path.0),
+        })
     }
 
     pub fn kind(&self) -> Cow<'_, str> {
         // It comes just before the metadata, so the rest of the text need not be read.
-        let head = &self.json[..self.metadata.start as usize - ",\"metadata\":".len()];
-        head.rsplit_once(':').and_then(|(_, kind)| json::as_text(kind)).unwrap_or_default()
+        let end = self.metadata.start as usize - ",\"metadata\":".len();
+        self.text_at(|json| Some(json[..end].rsplit_once(':')?.1)).unwrap_or_default()
     }
 
     pub fn uid(&self) -> Cow<'_, str> {
-        self.meta("uid").and_then(json::as_text).unwrap_or_default()
+        self.meta("uid").unwrap_or_default()
     }
 
     pub fn finalizers(&self) -> Vec<String> {
-        self.meta("finalizers").and_then(|list| serde_json::from_str(list).ok()).unwrap_or_default()
+        self.meta("finalizers").and_then(|list| serde_json::from_str(&list).ok()).unwrap_or_default()
     }
 
     pub fn is_deleting(&self) -> bool {
-        self.meta("deletionTimestamp").and_then(json::as_text).is_some()
+        self.meta("deletionTimestamp").is_some()
     }
 
     pub fn is_same_version(&self, other: &Self) -> bool {
-        self.version == other.version && self.json == other.json
+        self.version == other.version && self.json() == other.json()
     }
 
-    fn metadata(&self) -> &str {
-        &self.json[self.metadata.start as usize..self.metadata.end as usize]
+    fn metadata<'a>(&self, json: &'a str) -> &'a str {
+        &json[self.metadata.start as usize..self.metadata.end as usize]
     }
 
-    fn meta(&self, name: &str) -> Option<&str> {
-        Members::of(self.metadata())?.get(name)
+    fn meta(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.text_at(|json| Cursor::new(self.metadata(json)).find(&[name]))
+    }
+
+    fn text_at(&self, find: impl FnOnce(&str) -> Option<&str>) -> Option<Cow<'_, str>> {
+        match self.json() {
+            Cow::Borrowed(json) => json::as_text(find(json)?),
+            Cow::Owned(json) => Some(json::as_text(find(&json)?)?.into_owned().into()),
+        }
     }
 
     #[cfg(test)]

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::Object;
-use super::json::{self, FieldPath, Members};
+use super::json::FieldPath;
+use super::scan::Cursor;
 use crate::fault::{Answer, Fault};
 
 const MAX_FIELDS: usize = 256;
@@ -61,24 +62,28 @@ impl Projection {
 
     /// Appends the wanted part of the object.
     pub fn write(&self, object: &Object, out: &mut String) {
-        self.write_value(object.json(), out);
+        let json = object.json();
+        if self.is_whole() { out.push_str(&json) } else { self.write_value(&mut Cursor::new(&json), out) }
     }
 
     pub fn of(&self, object: &Object) -> String {
-        let mut out = String::new();
+        let mut out = String::with_capacity(object.size());
         self.write(object, &mut out);
         out
     }
 
-    fn write_value(&self, value: &str, out: &mut String) {
-        let members = if self.is_whole() { None } else { Members::of(value) };
-        let Some(members) = members else { return out.push_str(value) };
+    fn write_value(&self, cursor: &mut Cursor, out: &mut String) {
+        if self.is_whole() || !cursor.enter() {
+            return out.push_str(cursor.value());
+        }
         out.push('{');
-        for (name, value) in &members.0 {
-            if let Some(child) = self.0.get(&**name) {
-                json::push_name(out, name);
-                child.write_value(value, out);
-            }
+        while let Some((name, written)) = cursor.name() {
+            let Some(child) = self.0.get(&*name) else {
+                cursor.value();
+                continue;
+            };
+            out.extend([if out.ends_with('{') { "" } else { "," }, written, ":"]);
+            child.write_value(cursor, out);
         }
         out.push('}');
     }

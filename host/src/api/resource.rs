@@ -1,6 +1,7 @@
 //! Kinds as the API addresses them, and the URLs that lead to them.
 
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -11,8 +12,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'
 /// A kind in one API version, named by its plural. Its parts are safe to put into a URL.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Resource {
-    api_version: String,
-    plural: String,
+    api_version: Arc<str>,
+    plural: Arc<str>,
 }
 
 impl Resource {
@@ -43,7 +44,7 @@ impl Resource {
     }
 
     pub fn is_secret(&self) -> bool {
-        self.group().is_empty() && self.plural == "secrets"
+        self.group().is_empty() && self.plural() == "secrets"
     }
 
     /// Whether both name the same objects, in whatever version.

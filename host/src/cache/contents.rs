@@ -130,11 +130,11 @@ impl Contents {
             None => self.objects.remove(name),
         };
         if let Some(old) = &old {
-            self.bytes -= old.json().len();
+            self.bytes -= old.size();
             self.indexes.iter_mut().for_each(|index| index.remove(old));
         }
         if let Some(new) = &new {
-            self.bytes += new.json().len();
+            self.bytes += new.size();
             self.indexes.iter_mut().for_each(|index| index.insert(new));
         }
         old

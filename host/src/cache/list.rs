@@ -3,34 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use tokio::time::Instant;
 
+use super::list_parser::{ListMeta, ListParser};
 use crate::api::{Object, ObjectName, Resource, Route};
-use crate::clusters::{Cluster, Request, Served};
-use crate::fault::{Answer, Class, Fault};
+use crate::clusters::{Cluster, Request, Served, Stream};
+use crate::fault::{Answer, Class};
 
 const PAGE_SIZE: &str = "500";
 /// The API server's own limit for a request.
 pub const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
 
-#[derive(Deserialize)]
-struct Page<'a> {
-    metadata: PageMeta,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct PageMeta {
-    resource_version: String,
-    r#continue: String,
-}
-
-fn parse_page(body: &str) -> Answer<Page<'_>> {
-    serde_json::from_str(body).map_err(|_| Fault::unavailable("ServerError", "the server sent a malformed list"))
-}
+/// Each waits 3 s for the server's cache to catch up.
+const CACHE_ATTEMPTS: usize = 3;
 
 /// Reads straight from a cluster, with a deadline for each request.
 pub struct Reader<'a> {
@@ -50,8 +35,9 @@ impl<'a> Reader<'a> {
     }
 
     pub async fn get(&self, name: &ObjectName) -> Answer<Option<Object>> {
-        match self.fetch(Route::object(self.resource, name.namespace(), name.name(), "")?).await {
-            Ok(body) => self.parse(&body).map(Some),
+        let request = self.request(Route::object(self.resource, name.namespace(), name.name(), "")?);
+        match self.cluster.send(&request, None, self.timeout).await {
+            Ok(reply) => self.parse(&reply.body).map(Some),
             Err(fault) if fault.class == Class::NotFound => Ok(None),
             Err(fault) => Err(fault),
         }
@@ -59,35 +45,73 @@ impl<'a> Reader<'a> {
 
     /// Passes on every object of one consistent list, page by page, and returns the list's version.
     pub async fn list(&self, route: &Route, mut each: impl FnMut(Object) -> Answer<()>) -> Answer<String> {
-        let mut position = String::new();
-        loop {
-            let route = route.clone().with("limit", PAGE_SIZE).with("continue", &position);
-            let body = self.fetch(route).await?;
-            let page = parse_page(&body)?;
-            for item in page.items.into_iter().flatten() {
-                each(self.parse(item.get())?)?;
-            }
-            if page.metadata.r#continue.is_empty() {
-                return Ok(page.metadata.resource_version);
-            }
-            position = page.metadata.r#continue;
+        let first = self.page(route, "", &mut each).await?;
+        self.pages_after(first, route, &mut each).await
+    }
+
+    pub async fn page(&self, route: &Route, position: &str, each: &mut impl FnMut(Object) -> Answer<()>) -> Answer<ListMeta> {
+        let opened = self.open(route.clone().with("limit", PAGE_SIZE).with("continue", position)).await?;
+        self.read(opened, each).await
+    }
+
+    pub async fn pages_after(
+        &self,
+        mut page: ListMeta,
+        route: &Route,
+        each: &mut impl FnMut(Object) -> Answer<()>,
+    ) -> Answer<String> {
+        while !page.r#continue.is_empty() {
+            page = self.page(route, &page.r#continue, each).await?;
         }
+        Ok(page.resource_version)
+    }
+
+    /// A whole list of this version or a later one, which the server sends from its cache, and so several
+    /// times quicker than pages. None if that cache lags behind, as an idle kind's does on an old etcd.
+    pub async fn open_cached(&self, route: &Route, version: &str) -> Option<OpenList> {
+        let route = route.clone().with("resourceVersion", version).with("resourceVersionMatch", "NotOlderThan");
+        for _ in 0..CACHE_ATTEMPTS {
+            if let Ok(opened) = self.open(route.clone()).await {
+                return Some(opened);
+            }
+        }
+        None
+    }
+
+    pub async fn read(&self, opened: OpenList, each: &mut impl FnMut(Object) -> Answer<()>) -> Answer<ListMeta> {
+        let OpenList { request, mut stream, deadline } = opened;
+        let (mut parser, mut each) = (ListParser::default(), |item: &str| each(self.parse(item)?));
+        while let Some(chunk) = self.cluster.next_chunk(&request, &mut stream, deadline).await? {
+            parser.feed(&chunk, &mut each)?;
+        }
+        parser.finish(&mut each)
     }
 
     pub async fn current_version(&self, route: &Route) -> Answer<String> {
-        let body = self.fetch(route.clone().with("limit", "1")).await?;
-        Ok(parse_page(&body)?.metadata.resource_version)
+        Ok(self.read(self.open(route.clone().with("limit", "1")).await?, &mut |_| Ok(())).await?.resource_version)
     }
 
     pub fn parse(&self, json: &str) -> Answer<Object> {
         Object::parse(json, self.resource.api_version(), &self.served.kind)
     }
 
-    async fn fetch(&self, route: Route) -> Answer<String> {
+    async fn open(&self, route: Route) -> Answer<OpenList> {
+        let (request, deadline) = (self.request(route), Instant::now() + self.timeout);
+        Ok(OpenList { stream: Box::pin(self.cluster.open(&request, None, deadline)).await?, request, deadline })
+    }
+
+    fn request(&self, route: Route) -> Request {
         let mut request = Request { user: self.user.clone(), ..Request::get(route) };
         if self.is_metadata_only {
             request.accept = Request::METADATA_LIST;
         }
-        Ok(self.cluster.send(&request, None, self.timeout).await?.body)
+        request
     }
+}
+
+/// A list whose items are still to be read.
+pub struct OpenList {
+    request: Request,
+    stream: Stream,
+    deadline: Instant,
 }

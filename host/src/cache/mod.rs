@@ -3,15 +3,17 @@
 mod contents;
 mod ledger;
 pub mod list;
+mod list_parser;
+mod listed;
 mod quota;
 mod store;
 mod watcher;
 
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::{HashMap};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;

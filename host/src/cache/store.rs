@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{Contents, Quota, Slot, Status};
-use crate::api::{Object, ObjectName, Resource, Selection};
+use crate::api::{Object, ObjectName, Packer, Resource, Selection};
 use crate::clusters::{Cluster, Served};
 use crate::fault::Answer;
 
@@ -124,11 +124,11 @@ impl Store {
         contents.version = contents.version.max(version);
     }
 
-    pub(super) fn apply(&self, object: Object, is_deleted: bool) {
+    pub(super) fn apply(&self, object: Object, is_deleted: bool, packer: &mut Packer) {
         let mut contents = self.contents.write();
         contents.version = contents.version.max(object.version);
         let name = object.name.clone();
-        let new = (!is_deleted && self.scope.keeps(&object)).then(|| Arc::new(object));
+        let new = (!is_deleted && self.scope.keeps(&object)).then(|| Arc::new(object.packed(packer)));
         self.put(&mut contents, &name, new);
         self.status.send_modify(|_| {});
     }
@@ -160,7 +160,7 @@ impl Store {
         let old = contents.put(name, new.clone());
         let (old, new) = (old.as_deref(), new.as_deref());
         if let Some(quota) = &self.scope.payer {
-            let [removed, added] = [old, new].map(|object| object.map_or(0, |object| object.json().len()));
+            let [removed, added] = [old, new].map(|object| object.map_or(0, |object| object.size()));
             quota.exchange_bytes(removed, added);
         }
         if old.or(new).is_some() {

@@ -1,9 +1,9 @@
 //! Keeps one store current: list, watch, resume, and list again when it must.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::Either;
 use futures::{StreamExt, TryStreamExt};
 use http_body_util::BodyExt;
 use serde::Deserialize;
@@ -13,8 +13,10 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use tokio_util::io::StreamReader;
 
 use super::list::{PAGE_TIMEOUT, Reader};
+use super::list_parser::MAX_OBJECT_BYTES;
+use super::listed::Listed;
 use super::{Keep, MAX_LAG, Status, Store};
-use crate::api::{Route, json};
+use crate::api::{FieldPath, Packer, Route};
 use crate::clusters::{Cluster, Request, Served, display_name, fault_of_status};
 use crate::fault::{Answer, Class, Fault};
 
@@ -25,8 +27,6 @@ const RECONNECT_SPREAD: Duration = Duration::from_secs(1);
 
 /// HTTP/1 has no pings, so only reconnecting tells a quiet watch from a dead one.
 const HTTP1_SILENCE: Duration = Duration::from_secs(25);
-/// Several times the largest object that etcd accepts.
-const MAX_EVENT_BYTES: usize = 16 << 20;
 
 #[derive(Deserialize)]
 struct Event<'a> {
@@ -36,7 +36,7 @@ struct Event<'a> {
 }
 
 pub async fn run(store: Arc<Store>) {
-    let mut watcher = Watcher { store: &store, resume_from: None, failure: None, last_in_step: Instant::now() };
+    let mut watcher = Watcher { store: &store, resume_from: None, failure: None, last_in_step: Instant::now(), must_page: false, packer: Packer::default() };
     let mut retry = FIRST_RETRY;
     loop {
         if let Err(fault) = store.cluster.check_ready() {
@@ -77,6 +77,9 @@ struct Watcher<'a> {
     /// The reason last logged, so that a lasting failure is logged once.
     failure: Option<String>,
     last_in_step: Instant,
+    /// Set after a list in one piece broke off, as one does that outlasts the server's time limit.
+    must_page: bool,
+    packer: Packer,
 }
 
 impl Watcher<'_> {
@@ -103,7 +106,8 @@ impl Watcher<'_> {
         }
         let version = match self.resume_from.clone() {
             Some(version) => version,
-            None => self.list(&reader, &route, &served).await?,
+            // Boxed, so that a watch does not keep the room for a list.
+None => Box::pin(self.list(&reader, &route, &served)).await?,
         };
         self.watch(&reader, route.with("resourceVersion", version)).await
     }
@@ -127,24 +131,29 @@ impl Watcher<'_> {
     }
 
     async fn list(&mut self, reader: &Reader<'_>, route: &Route, served: &Arc<Served>) -> Answer<String> {
-        let (store, started, mut objects) = (self.store, Instant::now(), BTreeMap::new());
+        let (store, started) = (self.store, Instant::now());
         if store.status() == Status::Synced {
             store.set_status(Status::Syncing(started));
         }
-        let (held_bytes, mut listed_bytes) = (store.read().bytes, 0);
-        let listing = reader.list(route, |object| {
-            if store.scope.keeps(&object) {
-                listed_bytes += object.json().len();
-                store.check_quota(held_bytes, listed_bytes)?;
-                // Sharing what is unchanged keeps a relist from doubling the memory.
-                let held = store.read().get(&object.name).filter(|held| held.is_same_version(&object)).cloned();
-                let object = held.unwrap_or_else(|| Arc::new(object));
-                objects.insert(object.name.clone(), object);
+        let mut listed = Listed::new(store, &mut self.packer);
+        // The first page is current, so its version is the least that a list from the server's cache must have.
+        let first = reader.page(route, "", &mut |object| listed.add(object)).await?;
+        let (least, may_use_cache) = (first.resource_version.clone(), !first.r#continue.is_empty() && !self.must_page);
+        let mut add = |object| listed.add(object);
+        let quicker = tokio::select! {
+            paged = reader.pages_after(first, route, &mut add) => Either::Left(paged?),
+            Some(cached) = reader.open_cached(route, &least), if may_use_cache => Either::Right(cached),
+        };
+        let version = match quicker {
+            Either::Left(version) => version,
+            Either::Right(cached) => {
+                listed.clear();
+                self.must_page = true;
+                reader.read(cached, &mut |object| listed.add(object)).await?.resource_version
             }
-            Ok(())
-        });
-        let version = listing.await?;
-        store.replace(objects, version.parse().unwrap_or(0), (started, served.clone()));
+        };
+        self.must_page = false;
+        listed.commit(version.parse().unwrap_or(0), (started, served.clone()));
         Ok(self.resume_from.insert(version).clone())
     }
 
@@ -157,7 +166,7 @@ impl Watcher<'_> {
         let silence = if is_pinged { Duration::from_secs(seconds) + Cluster::TIMEOUT } else { HTTP1_SILENCE };
         let _occupancy = stream.occupancy;
         let bytes = stream.response.into_body().into_data_stream().map_err(std::io::Error::other);
-        let mut lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MAX_EVENT_BYTES));
+        let mut lines = FramedRead::new(StreamReader::new(bytes), LinesCodec::new_with_max_length(MAX_OBJECT_BYTES));
 
         self.store.set_status(Status::Synced);
         if self.failure.take().is_some() {
@@ -180,15 +189,14 @@ impl Watcher<'_> {
         let object = reader.parse(event.object.get())?;
         let version = object.version;
         let resume_from = if version == 0 {
-            let path = ["metadata".into(), "resourceVersion".into()];
-            json::lookup(object.json(), &path).and_then(json::as_text).map(Into::into)
+            object.field(&FieldPath(vec!["metadata".into(), "resourceVersion".into()])).map(Into::into)
         } else {
             // A bookmark may lag behind the list that came before it.
             Some(version.max(self.store.read().version).to_string())
         };
         match event.r#type {
             "BOOKMARK" => self.store.advance(version),
-            kind => self.store.apply(object, kind == "DELETED"),
+            kind => self.store.apply(object, kind == "DELETED", &mut self.packer),
         }
         self.resume_from = resume_from;
         self.store.check_quota(0, 0)

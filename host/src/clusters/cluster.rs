@@ -6,7 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::{Method, StatusCode};
+use http_body_util::BodyExt;
 use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use tokio::sync::{Notify, watch};
@@ -179,6 +181,16 @@ impl Cluster {
         let stream = self.open(request, written, deadline).await?;
         let reply = timeout_at(deadline, stream.read()).await.unwrap_or_else(|_| Err("timed out".into()));
         reply.map_err(|error| self.no_answer(request, &error, true))
+    }
+
+    /// The next part of a response's body, or none at its end.
+    pub async fn next_chunk(&self, request: &Request, stream: &mut Stream, deadline: Instant) -> Answer<Option<Bytes>> {
+        match timeout_at(deadline, stream.response.body_mut().frame()).await {
+            Ok(Some(Ok(frame))) => Ok(Some(frame.into_data().unwrap_or_default())),
+            Ok(None) => Ok(None),
+            Ok(Some(Err(error))) => Err(self.no_answer(request, &error.into(), true)),
+            Err(_) => Err(self.no_answer(request, &"timed out".into(), true)),
+        }
     }
 
     /// Returns a successful response whose body is still to be read.

@@ -16,8 +16,8 @@ use crate::api::Route;
 
 /// API servers allow 100 streams on a connection, and a request beyond them would wait for a watch to end.
 const STREAMS_PER_CONNECTION: usize = 90;
-/// Holds a page of 500 objects of the largest size that a ConfigMap or Secret can have.
-const MAX_REPLY_BYTES: usize = 768 << 20;
+/// Far above any object or discovery document. Lists are not held whole.
+const MAX_REPLY_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Request {

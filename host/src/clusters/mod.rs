@@ -20,7 +20,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 pub use cluster::{Cluster, ClusterId, Health, Pace};
-pub use connection::{Connection, Reply, Request};
+pub use connection::{Connection, Reply, Request, Stream};
 pub use credential_command::CredentialCommand;
 pub use discovery::Served;
 pub use kubeconfig::{Credentials, flatten};

@@ -1,10 +1,11 @@
 //! Budgets: those of one reconcile, and the rates that a tenant's reconciles share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap};
 use parking_lot::Mutex;
 
+use super::options::KnownOptions;
 use super::{Call, Verb};
 use crate::cache::Quota;
 use crate::config::Limits;
@@ -63,6 +64,7 @@ pub struct Account {
     pub writes: Bucket,
     pub deletes: Bucket,
     pub log: Bucket,
+    pub(super) options: KnownOptions,
     /// Only tenants pay for their watches.
     pub quota: Option<Arc<Quota>>,
 }

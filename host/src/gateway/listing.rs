@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use super::Collection;
-use crate::api::{Object, Projection};
+use crate::api::Object;
 use crate::fault::{Answer, Fault};
+use crate::tracking::Query;
 
 /// Small enough for a guest with a garbage collector, large enough that calls cost nothing.
 const PAGE_BYTES: usize = 256 << 10;
@@ -14,12 +15,12 @@ const MAX_OPEN: usize = 32;
 pub struct Listing {
     pub at: Collection,
     objects: std::vec::IntoIter<Arc<Object>>,
-    fields: Projection,
+    query: Arc<Query>,
 }
 
 impl Listing {
-    pub fn new(at: Collection, objects: Vec<Arc<Object>>, fields: Projection) -> Self {
-        Self { at, objects: objects.into_iter(), fields }
+    pub fn new(at: Collection, objects: Vec<Arc<Object>>, query: Arc<Query>) -> Self {
+        Self { at, objects: objects.into_iter(), query }
     }
 
     pub fn check_room(open: usize) -> Answer<()> {
@@ -30,13 +31,14 @@ impl Listing {
     }
 
     pub fn next_page(&mut self) -> Option<Vec<u8>> {
-        let mut page = String::new();
+        let likely = self.objects.as_slice().first()?.size().saturating_mul(self.objects.len());
+        let mut page = String::with_capacity(likely.min(PAGE_BYTES));
         while page.len() < PAGE_BYTES
             && let Some(object) = self.objects.next()
         {
             page.push(if page.is_empty() { '[' } else { ',' });
-            self.fields.write(&object, &mut page);
+            self.query.fields.write(&object, &mut page);
         }
-        (!page.is_empty()).then(|| (page + "]").into_bytes())
+        Some((page + "]").into_bytes())
     }
 }

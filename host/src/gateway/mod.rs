@@ -6,6 +6,7 @@ mod door;
 mod events;
 mod fleet;
 mod listing;
+mod options;
 mod read;
 mod runtime;
 mod write;
@@ -126,6 +127,10 @@ impl Session {
             _ => {}
         }
         Ok(answer)
+    }
+
+    pub fn is_of_tenant(&self) -> bool {
+        self.run.as_ref().is_some_and(|run| !run.plugin.tenant.is_empty())
     }
 
     pub fn close_listing(&mut self, listing: u32) {

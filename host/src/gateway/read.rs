@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
 
 use super::door::{Target, Use};
 use super::listing::Listing;
+use super::options::ReadOptions;
 use super::{Collection, Run};
-use crate::api::{Object, ObjectName, Projection, Resource, Route, Selection, Selector, check_segment, json};
+use crate::api::{Object, ObjectName, Resource, Route, Selection, check_segment};
 use crate::cache::list::Reader;
 use crate::cache::{Effect, Need, Pending, Slot, Status, Watch, overlay};
 use crate::clusters::{Cluster, Served};
@@ -18,22 +18,6 @@ use crate::tracking::{Filter, Query, Source, Topic};
 
 /// How long after a watch starts its readers wait for it. Later ones fail at once, and are woken.
 const SYNC_PATIENCE: Duration = Duration::from_secs(3);
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct GetOptions {
-    live: bool,
-    fields: Projection,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct ListOptions {
-    live: bool,
-    fields: Projection,
-    label_selector: Selector,
-    field_selector: String,
-}
 
 /// What to read from a watch, and whether changes to it wake the key.
 struct Lookup<'a> {
@@ -48,23 +32,23 @@ impl Run {
     pub(super) async fn get(&mut self, at: &Collection, name: &str, options: &[u8]) -> Answer<Option<Vec<u8>>> {
         check_segment(name)?;
         let target = self.open(at, Use { verbs: &["get"], name, ..Use::default() })?;
-        let GetOptions { live, fields } = json::argument(options, "read options")?;
+        let ReadOptions { live, query, .. } = self.account.options.of_get(options)?;
         let name = ObjectName::new(&at.namespace, name);
         let found = if live {
             self.fetch(&target.cluster, &target.resource, &name, self.terms().user.clone()).await?
         } else {
-            self.get_cached(&target, &name, &fields).await?
+            self.get_cached(&target, &name, (!query.fields.is_whole()).then(|| query.clone())).await?
         };
-        Ok(found.map(|object| fields.of(&object).into_bytes()))
+        Ok(found.map(|object| query.fields.of(&object).into_bytes()))
     }
 
     pub(super) async fn get_cached(
         &mut self,
         target: &Target,
         name: &ObjectName,
-        fields: &Projection,
+        query: Option<Arc<Query>>,
     ) -> Answer<Option<Arc<Object>>> {
-        let query = (!fields.is_whole()).then(|| Arc::new(Query { fields: fields.clone(), ..Query::default() }));
+        
         let watch = self.watch_for(target, name.namespace(), name.name(), &Selection::default())?;
         let lookup = Lookup { namespace: name.namespace(), name: Some(name), query, is_tracked: true };
         Ok(self.look_up(&watch, lookup).await?.pop())
@@ -80,8 +64,7 @@ impl Run {
 
     pub(super) async fn list(&mut self, at: Collection, options: &[u8]) -> Answer<Listing> {
         let target = self.open(&at, Use { verbs: &["list"], ..Use::default() })?;
-        let ListOptions { live, fields, label_selector, field_selector } = json::argument(options, "list options")?;
-        let query = Arc::new(Query { selection: Selection::new(label_selector, &field_selector)?, fields });
+        let ReadOptions { live, query, .. } = self.account.options.of_list(options)?;
         let objects = if live {
             self.list_live(&target, &at.namespace, &query.selection).await?
         } else {
@@ -89,7 +72,7 @@ impl Run {
             let lookup = Lookup { namespace: &at.namespace, name: None, query: Some(query.clone()), is_tracked: true };
             self.look_up(&watch, lookup).await?
         };
-        Ok(Listing::new(at, objects, query.fields.clone()))
+        Ok(Listing::new(at, objects, query))
     }
 
     fn watch_for(&self, target: &Target, namespace: &str, name: &str, selection: &Selection) -> Answer<Arc<Watch>> {
@@ -204,7 +187,7 @@ impl Run {
             let route = Route::collection(resource, namespace)?.with("labelSelector", selection.labels.as_str());
             let (mut objects, mut bytes, max) = (Vec::new(), 0, terms.limits.host_call_bytes);
             let keep = |object: Object| {
-                bytes += object.json().len();
+                bytes += object.size();
                 if selection.matches(&object) {
                     objects.push(Arc::new(object));
                 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::door::{Target, Use};
 use super::write_body::Write;
 use super::{Collection, Run, Verb};
-use crate::api::{Object, ObjectName, Projection, check_segment, json};
+use crate::api::{Object, ObjectName, check_segment, json};
 use crate::cache::{Effect, Pending, Status};
 use crate::clusters::{Reply, Request};
 use crate::fault::{Answer, Class, Fault};
@@ -65,7 +65,7 @@ impl Run {
         }
         let (grant, is_apply) = (self.terms().grant.clone(), write.verb == Verb::Apply);
         let before = match write.verb {
-            Verb::Apply => match self.get_cached(target, name, &Projection::default()).await {
+            Verb::Apply => match self.get_cached(target, name, None).await {
                 Err(fault) if fault.class == Class::Exhausted => return Err(fault),
                 // If the watch cannot answer, the apply goes ahead, and the key wakes when it can.
                 found => found.ok().flatten(),
@@ -230,7 +230,7 @@ impl Done {
 
 /// Whether the server would certainly leave the object as it is.
 fn changes_nothing(write: &Write, current: &Object, last_apply: impl FnOnce() -> Option<Applied>) -> bool {
-    let is_contained = || current.decode::<Value>().is_ok_and(|current| write.is_contained_in(&current));
+    let is_contained = || write.is_contained_in(current);
     if write.precondition().is_some_and(|version| version != current.version) {
         return false;
     }

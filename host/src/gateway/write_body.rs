@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Verb;
-use crate::api::json::merge_changes_nothing;
-use crate::api::{Resource, Route};
+use crate::api::json::{self, merge_changes_nothing};
+use crate::api::{Object, Resource, Route};
 use crate::clusters::Request;
 use crate::config::Size;
 use crate::fault::{Answer, Fault};
@@ -145,7 +145,7 @@ impl Write {
             (Verb::Patch, Some(PatchType::Json)) => (Method::PATCH, Request::JSON_PATCH),
             (Verb::Patch, Some(PatchType::Strategic)) => (Method::PATCH, "application/strategic-merge-patch+json"),
         };
-        Ok(Request { content_type, ..Request::new(method, route, self.body.to_string()) })
+        Ok(Request { content_type, ..Request::new(method, route, json::encode(&self.body)) })
     }
 
     /// The version on which the write is conditional.
@@ -156,11 +156,11 @@ impl Write {
     }
 
     /// Whether `current` already holds everything that the write says.
-    pub fn is_contained_in(&self, current: &Value) -> bool {
+    pub fn is_contained_in(&self, current: &Object) -> bool {
         match (self.verb, self.options.r#type) {
-            (Verb::Update, _) => *current == self.body,
+            (Verb::Update, _) => current.decode::<Value>().is_ok_and(|current| current == self.body),
             (Verb::Apply, _) | (Verb::Patch, None | Some(PatchType::Merge)) => {
-                merge_changes_nothing(current, &self.body)
+                merge_changes_nothing(&current.json(), &self.body)
             }
             _ => false,
         }

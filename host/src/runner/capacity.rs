@@ -1,9 +1,9 @@
 //! How many keys of each group may run at once.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use foldhash::{HashMap};
 use parking_lot::RwLock;
 
 use crate::config::Workers;

@@ -36,12 +36,12 @@ fn to_wit(fault: Fault) -> Error {
 
 impl Guest {
     async fn ask<T>(&mut self, call: Call, convert: impl FnOnce(Option<Json>) -> T) -> Reply<T> {
-        Ok(self.session.call(call).await?.map(convert).map_err(to_wit))
+        Ok(self.call(call).await?.map(convert).map_err(to_wit))
     }
 
     /// For functions that have no error to return: any fault traps.
     async fn insist(&mut self, call: Call) -> Result<Option<Json>> {
-        Ok(self.session.call(call).await??)
+        Ok(self.call(call).await??)
     }
 
     async fn write(

@@ -1,43 +1,78 @@
 //! Limits on CPU and wall time.
 
 use std::future::poll_fn;
+use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::thread::{self, Thread};
+use std::thread;
 use std::time::Duration;
 
-use rustix::time::{ClockId, clock_gettime};
+use parking_lot::Mutex;
+use rustix::io::{Errno, read};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create,
+    timerfd_settime,
+};
 use wasmtime::Engine;
 
 use crate::config::Limits;
 use crate::fault::Fault;
 
 /// How long a guest may keep a thread before others get a turn.
-const TICK: Duration = Duration::from_millis(2);
+const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 
-/// Advances the engine's epoch while any instance runs, and sleeps otherwise.
+/// Advances the engine's epoch while any instance computes. Most end or wait before the first tick, and
+/// then no thread is woken.
 pub struct Ticker {
-    /// Each running instance holds a reference.
-    running: Arc<()>,
-    thread: Thread,
+    timer: Arc<OwnedFd>,
+    computing: Mutex<usize>,
+}
+
+struct Computing<'a>(&'a Ticker);
+
+impl Drop for Computing<'_> {
+    fn drop(&mut self) {
+        let mut computing = self.0.computing.lock();
+        *computing -= 1;
+        if *computing == 0 {
+            self.0.set_interval(Timespec::default());
+        }
+    }
+}
+
+impl Drop for Ticker {
+    /// Lets the thread find that it is alone.
+    fn drop(&mut self) {
+        self.set_interval(TICK);
+    }
 }
 
 impl Ticker {
     pub fn start(engine: &Engine) -> std::io::Result<Self> {
-        let (running, engine) = (Arc::new(()), engine.weak());
-        let instances = Arc::downgrade(&running);
-        let thread = thread::Builder::new().name("epoch".into()).spawn(move || {
-            while let Some(engine) = engine.upgrade() {
+        let timer = Arc::new(timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?);
+        let (ticks, engine) = (timer.clone(), engine.clone());
+        thread::Builder::new().name("epoch".into()).spawn(move || {
+            while Arc::strong_count(&ticks) > 1 && matches!(read(&ticks, &mut [0; 8]), Ok(_) | Err(Errno::INTR)) {
                 engine.increment_epoch();
-                drop(engine);
-                if instances.strong_count() == 1 {
-                    thread::park();
-                }
-                thread::sleep(TICK);
             }
         })?;
-        Ok(Self { running, thread: thread.thread().clone() })
+        Ok(Self { timer, computing: Mutex::new(0) })
+    }
+
+    fn begin_computing(&self) -> Computing<'_> {
+        let mut computing = self.computing.lock();
+        *computing += 1;
+        if *computing == 1 {
+            self.set_interval(TICK);
+        }
+        Computing(self)
+    }
+
+    /// Zero stops the timer.
+    fn set_interval(&self, interval: Timespec) {
+        let setting = Itimerspec { it_interval: interval, it_value: interval };
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).expect("the timer is open and the time is valid");
     }
 
     /// The CPU time includes the host's work on the guest's calls. The wall time also covers a guest
@@ -47,11 +82,10 @@ impl Ticker {
         limits: &Limits,
         work: impl Future<Output = wasmtime::Result<T>>,
     ) -> wasmtime::Result<T> {
-        let _running = self.running.clone();
-        self.thread.unpark();
+        
         let (mut work, mut used) = (pin!(work), Duration::ZERO);
         let metered = poll_fn(|context| {
-            let before = thread_cpu_time();
+            let (_computing, before) = (self.begin_computing(), thread_cpu_time());
             let poll = work.as_mut().poll(context);
             used += thread_cpu_time().saturating_sub(before);
             if poll.is_pending() && used > limits.cpu.0 {

@@ -1,5 +1,6 @@
 //! Wasmtime, its limits and the WIT types. Each call gets a fresh instance.
 
+mod background;
 pub mod compile;
 mod guest;
 mod imports;
@@ -7,10 +8,11 @@ mod interface;
 mod meter;
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
 use wasmtime::component::{Component, ComponentExportIndex, HasSelf, Linker};
-use wasmtime::{Config, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline};
+use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline};
 
 pub use interface::componentize;
 
@@ -36,6 +38,9 @@ const MEMORIES_PER_PLUGIN: u32 = 2;
 const TABLES_PER_PLUGIN: u32 = 8;
 const MODULES_PER_PLUGIN: u32 = 128;
 const MAX_TABLE_ELEMENTS: usize = 200_000;
+/// Idle places in the pool that stay set up for the plugin that used them, and the most that each keeps of its pages.
+const WARM_INSTANCES: u32 = 16;
+const RESIDENT_BYTES: usize = 512 << 10;
 /// The most that a plugin can pass in one call or return. It exceeds the largest object body.
 const MAX_TRANSFER_BYTES: usize = 8 << 20;
 const MAX_MESSAGE_BYTES: usize = 4096;
@@ -50,7 +55,7 @@ fn engine_config() -> Config {
 pub struct Sandbox {
     engine: Engine,
     linker: Linker<Guest>,
-    ticker: Ticker,
+    ticker: Arc<Ticker>,
 }
 
 /// A compiled and linked plugin.
@@ -97,14 +102,19 @@ impl Sandbox {
             .max_tables_per_component(TABLES_PER_PLUGIN)
             .max_tables_per_module(TABLES_PER_PLUGIN)
             .total_tables(instances * TABLES_PER_PLUGIN)
-            .table_elements(MAX_TABLE_ELEMENTS);
+            .table_elements(MAX_TABLE_ELEMENTS)
+            .max_unused_warm_slots(WARM_INSTANCES);
+        // Resetting just the pages that an instance wrote is quicker than faulting them in again.
+        if PoolingAllocationConfig::is_pagemap_scan_available() {
+            pool.pagemap_scan(Enabled::Auto).linear_memory_keep_resident(RESIDENT_BYTES).table_keep_resident(RESIDENT_BYTES);
+        }
         let engine = Engine::new(engine_config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
             .map_err(anyhow::Error::from)
             .context("cannot reserve address space for the sandbox: lift `ulimit -v`, or lower workers.total")?;
         let mut linker = Linker::new(&engine);
         bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
         wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
-        Ok(Self { ticker: Ticker::start(&engine)?, engine, linker })
+        Ok(Self { ticker: Arc::new(Ticker::start(&engine)?), engine, linker })
     }
 
     /// Maps the compiled code from `cache`, after compiling it if it is not there.
@@ -153,11 +163,15 @@ impl Sandbox {
         let request = reconciler::Request { collection, name, object, context };
         let mut store = self.store(session);
         let limits = store.data().session.limits.clone();
-        let calling = async {
-            let plugin = program.plugin.instantiate_async(&mut store).await?;
-            plugin.oarlock_plugin_reconciler().call_reconcile(&mut store, &request).await
+        let (prepared, ticker, switch) = (program.plugin.clone(), self.ticker.clone(), store.data().switch.clone());
+        let running = async move {
+            let calling = async {
+                let plugin = prepared.instantiate_async(&mut store).await?;
+                plugin.oarlock_plugin_reconciler().call_reconcile(&mut store, &request).await
+            };
+            (ticker.within(&limits, calling).await, store)
         };
-        let result = self.ticker.within(&limits, calling).await;
+        let (result, store) = switch.run(running).await;
         let session = store.into_data().finish().await;
         let verdict = result.map_err(|error| crash(&error, &session)).map(|outcome| match outcome {
             reconciler::Outcome::Done => Verdict::Done,
@@ -193,7 +207,10 @@ impl Sandbox {
         store.limiter(|guest| guest);
         store.set_hostcall_fuel(MAX_TRANSFER_BYTES);
         // Yielding at each tick lets other tasks run, and lets the meter look at the clock.
-        store.epoch_deadline_callback(|_| Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now()))));
+        store.epoch_deadline_callback(|mut store| {
+            store.data_mut().note_tick();
+            Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
+        });
         store.set_epoch_deadline(1);
         store
     }

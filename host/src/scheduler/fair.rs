@@ -1,7 +1,9 @@
 //! Taking turns: between tenants, then their plugins, then those plugins' clusters.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{VecDeque};
 use std::sync::Arc;
+
+use foldhash::{HashMap};
 
 /// Whose turn a key takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +46,7 @@ pub struct Turns<T> {
 
 impl<T> Default for Turns<T> {
     fn default() -> Self {
-        Self { order: VecDeque::new(), branches: HashMap::new(), items: VecDeque::new() }
+        Self { order: VecDeque::new(), branches: HashMap::default(), items: VecDeque::new() }
     }
 }
 

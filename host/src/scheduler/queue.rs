@@ -1,9 +1,10 @@
 //! A queue in which a key waits at most once and never runs twice at a time.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap};
 use std::hash::Hash;
 use std::time::Duration;
 
+use foldhash::{HashMap};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -90,11 +91,11 @@ impl<K: Work> Queue<K> {
     /// `capacity` says how many keys of a group may run at once.
     pub fn new(capacity: impl Fn(&Group) -> usize + Send + Sync + 'static) -> Self {
         let state = State {
-            entries: HashMap::new(),
+            entries: HashMap::default(),
             edits: Turns::default(),
             backlog: Turns::default(),
             timers: BTreeMap::new(),
-            running: HashMap::new(),
+            running: HashMap::default(),
             tickets: 0,
             turns: 0,
         };

@@ -1,7 +1,8 @@
 //! Who read what, indexed both ways.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use foldhash::{HashMap};
 
 /// Keys `K` read topics `T`. Each read has a filter `F` that says which changes to the topic matter.
 pub struct Reads<K, T, F> {
@@ -20,7 +21,7 @@ impl<K: Clone + Eq + Hash, F> Readers<K, F> {
         if let Self::One(only, filters) = self
             && only != key
         {
-            *self = Self::Many(HashMap::from([(only.clone(), std::mem::take(filters))]));
+            *self = Self::Many(HashMap::from_iter([(only.clone(), std::mem::take(filters))]));
         }
         match self {
             Self::One(_, filters) => filters,
@@ -42,7 +43,7 @@ impl<K: Clone + Eq + Hash, F> Readers<K, F> {
 
 impl<K, T, F> Default for Reads<K, T, F> {
     fn default() -> Self {
-        Self { readers: HashMap::new(), topics: HashMap::new() }
+        Self { readers: HashMap::default(), topics: HashMap::default() }
     }
 }
 

@@ -3,9 +3,9 @@
 //! Each write has a depth: one more than that of the writes that woke its key, and zero after any
 //! outside change. Putting back what somebody outside keeps undoing also goes one deeper.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::{HashMap};
 use tokio::time::Instant;
 
 use super::{Key, Version};

@@ -7,9 +7,9 @@ mod loops;
 mod notes;
 mod topic;
 
-use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
@@ -163,7 +163,7 @@ impl Tracker {
     }
 
     fn announce_to(&self, topics: &[Topic], matters: impl Fn(&Filter) -> bool) {
-        let (mut state, mut keys) = (self.state.lock(), HashSet::new());
+        let (mut state, mut keys) = (self.state.lock(), HashSet::default());
         topics.iter().for_each(|topic| state.reads.affected(topic, &matters, &mut keys));
         keys.iter().for_each(|key| self.deliver(&mut state, key, None, Urgency::Backlog));
     }
@@ -177,7 +177,7 @@ impl Tracker {
 
 impl cache::Observer for Tracker {
     fn object_changed(&self, store: &Store, change: &Change) {
-        let (mut state, mut keys, mut leaving) = (self.state.lock(), HashSet::new(), Vec::new());
+        let (mut state, mut keys, mut leaving) = (self.state.lock(), HashSet::default(), Vec::new());
         let mut sieve = topic::Sieve::new(change);
         for slot in change.slots {
             state.reads.affected(&Topic::Objects(store.id, slot.clone()), |filter| sieve.passes(filter), &mut keys);

@@ -1,7 +1,8 @@
 //! What a key can depend on.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use foldhash::{HashMap};
 
 use crate::api::{Projection, Selection};
 use crate::cache::{Change, Slot, StoreId, Watch};
@@ -61,7 +62,7 @@ impl<'a> Sieve<'a> {
     const MAX_BYTES: usize = 8 << 20;
 
     pub fn new(change: &'a Change<'a>) -> Self {
-        Self { change, verdicts: HashMap::new(), bytes_left: Self::MAX_BYTES }
+        Self { change, verdicts: HashMap::default(), bytes_left: Self::MAX_BYTES }
     }
 
     pub fn passes(&mut self, filter: &Filter) -> bool {
@@ -70,7 +71,7 @@ impl<'a> Sieve<'a> {
             return verdict;
         }
         let versions = [self.change.old, self.change.new];
-        let size: usize = versions.iter().flatten().map(|object| object.json().len()).sum();
+        let size: usize = versions.iter().flatten().map(|object| object.size()).sum();
         let Some(left) = self.bytes_left.checked_sub(size * (query.selection.term_count() + 1)) else { return true };
         self.bytes_left = left;
         let verdict = match versions.map(|object| object.filter(|object| query.selection.matches(object))) {

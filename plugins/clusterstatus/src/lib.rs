@@ -1,22 +1,17 @@
 //! Gives each Rancher Fleet Cluster its namespace, and a status that follows its BundleDeployments.
 //! `docs/plugins/clusterstatus.md` is its manual.
 
-mod deployment;
 mod lifecycle;
 mod names;
-mod rollup;
 mod status;
 
 use std::time::Duration;
 
+use oarlock_fleet_rollup::{CountSource, deployment, fleet};
 use oarlock_sdk::jiff::SignedDuration;
 use oarlock_sdk::k8s::api::core::v1::Namespace;
 use oarlock_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
-
-const fn fleet(kind: &'static str, plural: &'static str) -> Type {
-    Type::new("fleet.cattle.io/v1alpha1", kind, plural)
-}
 
 const CLUSTER: Type = fleet("Cluster", "clusters");
 const GIT_REPO: Type = fleet("GitRepo", "gitrepos");
@@ -41,14 +36,6 @@ struct Settings {
     enqueue_delay: Option<Value>,
     resource_counts: CountSource,
     shard_id: String,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
-#[serde(rename_all = "camelCase")]
-enum CountSource {
-    #[default]
-    BundleDeployments,
-    GitRepos,
 }
 
 impl Settings {

@@ -5,8 +5,10 @@ use serde::Deserialize;
 
 pub const TYPE: Type = crate::fleet("BundleDeployment", "bundledeployments");
 
-pub const FIELDS: [&str; 10] = [
-    "metadata.labels",
+pub const FIELDS: [&str; 12] = [
+    r"metadata.labels.fleet\.cattle\.io/bundle-namespace",
+    r"metadata.labels.fleet\.cattle\.io/fleet-helm-name",
+    r"metadata.labels.fleet\.cattle\.io/repo-name",
     "spec.deploymentID",
     "spec.stagedDeploymentID",
     "status.appliedDeploymentID",
@@ -21,7 +23,7 @@ pub const FIELDS: [&str; 10] = [
 pub type Deployment = Object<Spec, Status>;
 
 // Most fields are nullable in the CRD, and null means the same as absent.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Spec {
     #[serde(rename = "deploymentID")]
     wanted_id: Option<String>,
@@ -29,7 +31,7 @@ pub struct Spec {
     staged_id: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     #[serde(rename = "appliedDeploymentID")]
@@ -42,7 +44,7 @@ pub struct Status {
     pub resource_counts: crate::rollup::ResourceCounts,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 struct Condition {
     r#type: String,

@@ -1,0 +1,143 @@
+//! Fan-out: one ConfigMap on the hub, copied to every member, with drift repaired.
+//!
+//! The members share two API servers. Each has its own credentials' Secret, connection and namespace.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use oarlock_localfleet::{Action, Fleet, Gate, Proxy, Server, run as run_program};
+use serde_json::{Value, json};
+
+use crate::contestant::{Entry, Job, OARLOCK, Running};
+use crate::results::{Sheet, digits, percentile};
+use crate::stopwatch::{Stopwatch, longest};
+use crate::{Contestant, Plan, writes};
+
+const SYSTEM: &str = "oarlock-system";
+const ORIGINAL: &str = "/api/v1/namespaces/fanout/configmaps/settings";
+const POINTER: &str = "/data/revision";
+
+struct Stage {
+    hub: Server,
+    servers: [Server; 2],
+    members: usize,
+    /// Every fleet gets the same number of copies written, so the smaller gets more edits.
+    edits: usize,
+    drifts: usize,
+}
+
+pub fn run(plan: &Plan, sheet: &mut Sheet, members: usize, has_faults: bool) -> Result<()> {
+    let fleet = Fleet::start()?;
+    let ([hub], servers) = (fleet.add(["hub"])?, fleet.add(["east", "west"])?);
+    let stage = Stage { hub, servers, members, edits: plan.size(4000, 20) / members, drifts: plan.size(200, 4) };
+    stage.prepare()?;
+    for contestant in plan.turns(&Contestant::PEERS) {
+        stage.take_turn(plan, sheet, contestant)?;
+    }
+    (0..plan.fault_rounds()).filter(|_| has_faults).try_for_each(|_| stage.hang(sheet))
+}
+
+fn name(member: usize) -> String {
+    format!("member-{member:03}")
+}
+
+fn copy_path(member: usize) -> String {
+    format!("/api/v1/namespaces/{}/configmaps/settings", name(member))
+}
+
+fn revision(text: impl ToString) -> Value {
+    json!({"data": {"revision": text.to_string()}})
+}
+
+fn expect(members: impl Iterator<Item = usize>, revision: usize) -> Vec<(String, Value)> {
+    members.map(|member| (format!("{}/settings", name(member)), revision.to_string().into())).collect()
+}
+
+impl Stage {
+    fn server(&self, member: usize) -> &Server {
+        &self.servers[member % self.servers.len()]
+    }
+
+    fn prepare(&self) -> Result<()> {
+        let crds = run_program(std::process::Command::new(OARLOCK).arg("crds"), "")?;
+        self.hub.kubectl(&["apply", "--validate=false", "-f-"], &crds)?;
+        self.hub.until("/apis/oarlock.dev/v1alpha1", Value::is_object)?;
+        self.hub.create_namespace("fanout")?;
+        let data: Value = (0..24).map(|key| (format!("setting-{key}"), digits(key, 64))).collect();
+        self.hub.create("/api/v1/namespaces/fanout/configmaps", &json!({"metadata": {"name": "settings"}, "data": data}))?;
+        for member in 0..self.members {
+            self.server(member).create_namespace(&name(member))?;
+            self.hub.store_kubeconfig(SYSTEM, &name(member), &self.server(member).kubeconfig())?;
+            let (metadata, spec) = (json!({"name": name(member)}), json!({"secretRef": {"name": name(member)}}));
+            let object = json!({"apiVersion": "oarlock.dev/v1alpha1", "kind": "MemberCluster", "metadata": metadata, "spec": spec});
+            self.hub.create(&format!("/apis/oarlock.dev/v1alpha1/namespaces/{SYSTEM}/memberclusters"), &object)?;
+        }
+        Ok(())
+    }
+
+    /// Starts with no copies. Returns the converged contestant, and how long that took.
+    fn cold_start(&self, contestant: Contestant) -> Result<(Running, Stopwatch, f64)> {
+        self.hub.patch(ORIGINAL, &revision(0))?;
+        let mut stopwatch = Stopwatch::default();
+        for member in 0..self.members {
+            self.server(member).delete(copy_path(member).trim_end_matches("/settings"))?;
+        }
+        self.servers.iter().try_for_each(|server| stopwatch.follow(server, "/api/v1/configmaps", POINTER))?;
+        let entry = Entry::new(contestant, &self.hub.kubeconfig(), &[Job::named("fanout", &["fanout"])?])?;
+        let mut running = stopwatch.time(&expect(0..self.members, 0), || entry.start())?;
+        let seconds = longest(&stopwatch.finish(|| running.check())?);
+        running.settle()?;
+        Ok((running, stopwatch, seconds))
+    }
+
+    /// Edits the original, each time once the timed members have the edit before.
+    fn edit(&self, running: &mut Running, stopwatch: &Stopwatch, first: usize, timed: usize) -> Result<Vec<Duration>> {
+        let mut latencies = Vec::new();
+        for edit in first..first + self.edits {
+            stopwatch.time_change(&expect(0..timed, edit), || self.hub.patch(ORIGINAL, &revision(edit)))?;
+            latencies.extend(stopwatch.finish(|| running.check())?);
+        }
+        Ok(latencies)
+    }
+
+    fn take_turn(&self, plan: &Plan, sheet: &mut Sheet, contestant: Contestant) -> Result<()> {
+        let (mut running, stopwatch, seconds) = self.cold_start(contestant)?;
+        sheet.note(contestant, "cold start s", seconds);
+
+        let servers = [&self.hub, &self.servers[0], &self.servers[1]];
+        let (writes_before, cpu_before) = (writes::count(&servers, &[])?, running.cpu_milliseconds()?);
+        let latencies = self.edit(&mut running, &stopwatch, 1, self.members)?;
+        sheet.note(contestant, "CPU ms", (running.cpu_milliseconds()? - cpu_before) / latencies.len() as f64);
+        sheet.note_latencies(contestant, &latencies);
+
+        let mut repairs = Vec::new();
+        for member in (0..self.drifts).map(|drift| drift * 7 % self.members) {
+            let drift = || self.server(member).patch(&copy_path(member), &revision("drifted"));
+            stopwatch.time_change(&expect([member].into_iter(), self.edits), drift)?;
+            repairs.extend(stopwatch.finish(|| running.check())?);
+        }
+        sheet.note(contestant, "repair p50 ms", percentile(&repairs, 0.5));
+        sheet.note(contestant, "steady MiB", running.mebibytes());
+        sheet.note(contestant, "members", self.members as f64);
+        sheet.note(contestant, "writes", writes::count(&servers, &[])? - writes_before - (self.edits + self.drifts) as f64);
+        sheet.note(contestant, "writes at rest", writes::at_rest(plan, &servers)?);
+        let copies = (0..self.members).map(|member| Ok(self.server(member).get(&copy_path(member))?["data"].take()));
+        sheet.check_end_state(contestant, copies.collect::<Result<_>>()?)
+    }
+
+    /// The last tenth of the members is reached through proxies, which then stop answering.
+    fn hang(&self, sheet: &mut Sheet) -> Result<()> {
+        let (healthy, proxies) = (self.members - self.members / 10, self.servers.iter().map(Server::proxy).collect::<Result<Vec<Proxy>>>()?);
+        for member in healthy..self.members {
+            let (server, proxy) = (self.server(member), &proxies[member % proxies.len()]);
+            let kubeconfig = server.kubeconfig().replace(&format!(":{}", server.port()), &format!(":{}", proxy.port()));
+            self.hub.store_kubeconfig(SYSTEM, &name(member), &kubeconfig)?;
+        }
+        let (mut running, stopwatch, _) = self.cold_start(Contestant::Oarlock)?;
+        sheet.note(Contestant::Oarlock, "calm p99 ms", percentile(&self.edit(&mut running, &stopwatch, 1, healthy)?, 0.99));
+        proxies.iter().for_each(|proxy| proxy.intercept(|_| Action::Hold(Gate::new())));
+        let latencies = self.edit(&mut running, &stopwatch, self.edits + 1, healthy)?;
+        sheet.note(Contestant::Oarlock, "disturbed p99 ms", percentile(&latencies, 0.99));
+        Ok(())
+    }
+}

@@ -1,0 +1,86 @@
+//! Measures Oarlock beside controller-runtime and plain kube-rs. `docs/performance.md` describes the method.
+
+mod chart;
+mod contestant;
+mod fanout;
+mod fleet_objects;
+mod many;
+mod report;
+mod results;
+mod rollup;
+mod stopwatch;
+mod usage;
+mod writes;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+use contestant::Contestant;
+use results::Results;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Workload {
+    RollupSmall,
+    RollupLarge,
+    FanoutSmall,
+    FanoutLarge,
+    Many,
+}
+
+/// Run it through `make bench`, which builds the contestants.
+#[derive(Parser)]
+pub struct Plan {
+    /// A tiny run, which only shows that the benchmark works
+    #[arg(long)]
+    quick: bool,
+    #[arg(long, default_value_t = 3, default_value_if("quick", "true", "1"))]
+    rounds: usize,
+    #[arg(long, value_delimiter = ',', default_value = "rollup-small,rollup-large,fanout-small,fanout-large,many")]
+    workloads: Vec<Workload>,
+    #[arg(long, value_delimiter = ',', default_value = "oarlock,go,kube-rs,no-history")]
+    contestants: Vec<Contestant>,
+    /// Leave out the relist, the hanging members and the spinning tenant
+    #[arg(long)]
+    no_faults: bool,
+    /// Where the samples, the table and the chart go
+    #[arg(long, default_value = "target/bench")]
+    output: PathBuf,
+}
+
+impl Plan {
+    /// The full size, or the quick one.
+    fn size(&self, full: usize, quick: usize) -> usize {
+        if self.quick { quick } else { full }
+    }
+
+    /// Each round starts with another contestant.
+    fn turns(&self, eligible: &[Contestant]) -> Vec<Contestant> {
+        let chosen: Vec<_> = self.contestants.iter().copied().filter(|chosen| eligible.contains(chosen)).collect();
+        (0..self.rounds).flat_map(|round| chosen.iter().copied().cycle().skip(round).take(chosen.len())).collect()
+    }
+
+    fn fault_rounds(&self) -> usize {
+        if self.no_faults { 0 } else { self.rounds }
+    }
+}
+
+fn main() -> Result<()> {
+    let (plan, mut results) = (Plan::parse(), Results::default());
+    oarlock_localfleet::stop_waiting_on_signals()?;
+    for workload in &plan.workloads {
+        let name = workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        let sheet = &mut results.sheet(&name);
+        match workload {
+            Workload::RollupSmall => rollup::run(&plan, sheet, plan.size(500, 10), rollup::Fault::SpinningTenant),
+            Workload::RollupLarge => rollup::run(&plan, sheet, plan.size(5000, 40), rollup::Fault::Relist),
+            Workload::FanoutSmall => fanout::run(&plan, sheet, plan.size(20, 2), false),
+            Workload::FanoutLarge => fanout::run(&plan, sheet, plan.size(200, 10), true),
+            Workload::Many => many::run(&plan, sheet, plan.size(50, 3)),
+        }?;
+        report::write(&results, &plan.output)?;
+    }
+    print!("{}", report::tables(&results));
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! What processes and their children use, as `/proc` reports it.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+
+/// The unit of the times in `/proc/PID/stat`, on every Linux.
+const TICKS_PER_SECOND: f64 = 100.0;
+
+/// These processes and all that they started.
+pub fn with_children(roots: &[u32]) -> Vec<u32> {
+    let mut all = roots.to_vec();
+    let mut next = 0;
+    while let Some(id) = all.get(next) {
+        let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+        let lists: Vec<_> = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        all.extend(lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|child| child.parse::<u32>().ok()));
+        next += 1;
+    }
+    all
+}
+
+/// User and system time, with that of children which have ended.
+pub fn cpu_seconds(id: u32) -> Result<f64> {
+    let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
+    let after_name = stat.rsplit_once(") ").context("no name in stat")?.1;
+    let ticks = after_name.split(' ').skip(11).take(4).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / TICKS_PER_SECOND)
+}
+
+/// Resident memory, with each page that processes share divided between them.
+pub fn proportional_mebibytes(id: u32) -> f64 {
+    mebibytes(id, "smaps_rollup", "Pss:")
+}
+
+pub fn resident_mebibytes(id: u32) -> f64 {
+    mebibytes(id, "status", "VmRSS:")
+}
+
+pub fn peak_mebibytes(id: u32) -> f64 {
+    mebibytes(id, "status", "VmHWM:")
+}
+
+pub fn forget_peak(id: u32) -> Result<()> {
+    Ok(fs::write(format!("/proc/{id}/clear_refs"), "5")?)
+}
+
+/// Zero for a child that has just ended.
+fn mebibytes(id: u32, file: &str, label: &str) -> f64 {
+    let text = fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default();
+    let kilobytes = text.lines().find_map(|line| line.strip_prefix(label)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    kilobytes.unwrap_or_default() / 1024.0
+}

@@ -1,0 +1,29 @@
+//! Counts writes where no contestant can miss one: in the API servers' own metrics.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use oarlock_localfleet::Server;
+
+/// The writes to resources other than these, refused ones included. The servers write Leases themselves.
+pub fn count(servers: &[&Server], ignored: &[&str]) -> Result<f64> {
+    let mut total = 0.0;
+    for server in servers {
+        for line in server.text("/metrics")?.lines().filter(|line| line.starts_with("apiserver_request_total{")) {
+            let has = |label: &str, value: &&str| line.contains(&format!(",{label}=\"{value}\""));
+            if ["POST", "PUT", "PATCH", "APPLY", "DELETE"].iter().any(|verb| has("verb", verb))
+                && !ignored.iter().chain(&["leases"]).any(|resource| has("resource", resource))
+            {
+                total += line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?;
+            }
+        }
+    }
+    Ok(total)
+}
+
+/// The writes in a time without changes.
+pub fn at_rest(plan: &crate::Plan, servers: &[&Server]) -> Result<f64> {
+    let before = count(servers, &[])?;
+    std::thread::sleep(Duration::from_millis(plan.size(3000, 200) as u64));
+    Ok(count(servers, &[])? - before)
+}
