@@ -6,6 +6,7 @@ channels:
 dependencies:
   - rust=1.96.0
   - rust-std-wasm32-unknown-unknown=1.96.0
+  - biome=2.4.10
   - go-nocgo=1.26.3
   - kubernetes-server=1.34.3
   - kubernetes-client=1.34.3

@@ -53,6 +53,7 @@ impl Stage {
             &folder.join("oarlock.log"),
         )?;
         host.until_ready()?;
+        println!("The dashboard is at http://{}, until the fleet stops.", host.admin_address());
         Ok(Self { host, hub, members: [east, west], folder })
     }
 
@@ -71,6 +72,8 @@ impl Stage {
         }
         println!("  plugins  export PLUGINS={}", self.folder.join("plugins").display());
         println!("  log      {}", self.folder.join("oarlock.log").display());
+        println!("  browser  http://{}", self.host.admin_address());
+        println!("  status   export OARLOCK_ADMIN_ADDRESS={}; dist/oarlock status", self.host.admin_address());
         println!("  tools    export PATH=\"$PWD/.tools/env/bin:$PATH\"");
         // Only a signal ends this wait, and that is no failure.
         let _ = until_within(Duration::MAX, "Ctrl-C", || Ok(None::<()>));

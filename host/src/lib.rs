@@ -2,6 +2,7 @@
 //!
 //! The command line is its only public interface; plugins use the SDK.
 
+mod admin;
 mod admission;
 mod api;
 mod cache;
@@ -14,6 +15,7 @@ mod folder_watch;
 mod gateway;
 mod grant;
 mod helm;
+mod history;
 mod metrics;
 mod plugins;
 mod probes;

@@ -11,9 +11,10 @@ use axum::Router;
 use axum::extract::State;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use http::StatusCode;
-use http::header::CONTENT_TYPE;
+use http::header::{ACCEPT, CONTENT_TYPE};
+use http::{HeaderMap, StatusCode};
 use parking_lot::Mutex;
+use prometheus_client::encoding::{prometheus_text, text};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tokio::time::Instant;
@@ -71,25 +72,16 @@ async fn readiness(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
     verdict(probes.has_started.load(Relaxed) && !probes.is_stopping.load(Relaxed), "starting or stopping\n")
 }
 
-async fn metrics(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    let mut text = String::new();
+/// OpenMetrics for those who ask for it, and else the older format, which is the one that `promtool` reads.
+async fn metrics(State(probes): State<Arc<Probes>>, headers: HeaderMap) -> impl IntoResponse {
+    let (mut body, empty) = (String::new(), Registry::default());
+    let registry = probes.metrics.get().unwrap_or(&empty);
+    let accepted = headers.get(ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
     // Writing to a string cannot fail.
-    let _ = prometheus_client::encoding::text::encode(&mut text, probes.metrics.get().unwrap_or(&Registry::default()));
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn health_fails_while_the_heartbeat_is_missing() {
-        let probes = Arc::new(Probes::default());
-        let status = async || health(State(probes.clone())).await.into_response().status();
-        probes.beat();
-        tokio::time::advance(STUCK_AFTER).await;
-        assert_eq!(status().await, StatusCode::SERVICE_UNAVAILABLE);
-        probes.beat();
-        assert_eq!(status().await, StatusCode::OK);
-    }
+    let (content_type, _) = if accepted.contains("application/openmetrics-text") {
+        ("application/openmetrics-text; version=1.0.0; charset=utf-8", text::encode(&mut body, registry))
+    } else {
+        (prometheus_text::CONTENT_TYPE, prometheus_text::encode(&mut body, registry))
+    };
+    ([(CONTENT_TYPE, content_type)], body)
 }

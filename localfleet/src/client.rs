@@ -100,9 +100,12 @@ impl Client {
     /// Calls `changed` with each later version of a collection's objects, until the guard is dropped.
     pub fn watch(&self, collection: &str, mut changed: impl FnMut(Value) + Send + 'static) -> Result<DropGuard> {
         let list = self.get(&format!("{collection}?limit=1"))?;
-        let version = list["metadata"]["resourceVersion"].as_str().with_context(|| format!("{collection} is not a list"))?;
-        let request = http::Request::get(format!("{collection}?watch=true&resourceVersion={version}")).body(Vec::new())?;
-        let (mut lines, stop) = (Box::pin(runtime().block_on(self.0.request_stream(request))?.lines()), CancellationToken::new());
+        let version =
+            list["metadata"]["resourceVersion"].as_str().with_context(|| format!("{collection} is not a list"))?;
+        let request =
+            http::Request::get(format!("{collection}?watch=true&resourceVersion={version}")).body(Vec::new())?;
+        let (mut lines, stop) =
+            (Box::pin(runtime().block_on(self.0.request_stream(request))?.lines()), CancellationToken::new());
         runtime().spawn(stop.clone().run_until_cancelled_owned(async move {
             while let Some(Ok(line)) = lines.next().await {
                 changed(serde_json::from_str::<Value>(&line).unwrap_or_default()["object"].take());

@@ -5,6 +5,7 @@ use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -20,6 +21,7 @@ use crate::{Client, Proxy, free_port, run, until};
 pub struct Fleet {
     etcd: Mutex<Option<Process>>,
     etcd_url: String,
+    progress: Duration,
     pki: Pki,
     token: String,
     folder: TempDir,
@@ -36,6 +38,11 @@ pub struct Server {
 
 impl Fleet {
     pub fn start() -> Result<Arc<Self>> {
+        Self::with_progress_every(Duration::from_secs(5))
+    }
+
+    /// `progress` is how often etcd tells the servers' caches of idle kinds that they are current.
+    pub fn with_progress_every(progress: Duration) -> Result<Arc<Self>> {
         let (folder, pki) = (tempfile::Builder::new().prefix("oarlock-fleet-").tempdir()?, Pki::new()?);
         let (serving, mut secret) = (pki.issue("apiserver")?, [0; 16]);
         getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
@@ -50,7 +57,7 @@ impl Fleet {
             fs::write(folder.path().join(name), content)?;
         }
         let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
-        let fleet = Self { etcd: Mutex::new(None), etcd_url, pki, token, folder };
+        let fleet = Self { etcd: Mutex::new(None), etcd_url, progress, pki, token, folder };
         fleet.with_etcd_stopped(|_| Ok(()))?;
         Ok(Arc::new(fleet))
     }
@@ -68,7 +75,7 @@ impl Fleet {
             &format!("--advertise-client-urls={etcd_url}"),
             &format!("--listen-peer-urls={peer_url}"),
             // Without it, the watches of idle kinds get no bookmarks.
-            "--experimental-watch-progress-notify-interval=5s",
+            &format!("--experimental-watch-progress-notify-interval={}ms", self.progress.as_millis()),
         ]);
         *self.etcd.lock() = Some(Process::start(&mut etcd, &self.path().join("etcd.log"))?);
         Ok(())

@@ -18,6 +18,7 @@ pub struct Host {
     process: Mutex<Process>,
     log: Mutex<Log>,
     port: u16,
+    admin_address: String,
 }
 
 struct Log {
@@ -27,12 +28,13 @@ struct Log {
 }
 
 impl Host {
-    /// `command` is `oarlock run` with its arguments, except for the metrics port.
+    /// `command` is `oarlock run` with its arguments, except for its ports.
     pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
-        let port = free_port()?;
+        let (port, admin_address) = (free_port()?, format!("127.0.0.1:{}", free_port()?));
+        command.arg(format!("--admin-address={admin_address}"));
         let process = Process::start(command.arg(format!("--metrics-port={port}")), log)?;
         let log = Log { reader: BufReader::new(File::open(log)?), unfinished: Vec::new(), lines: Vec::new() };
-        Ok(Self { process: Mutex::new(process), log: Mutex::new(log), port })
+        Ok(Self { process: Mutex::new(process), log: Mutex::new(log), port, admin_address })
     }
 
     pub fn until_ready(&self) -> Result<()> {
@@ -47,6 +49,10 @@ impl Host {
             self.process.lock().check_running()?;
             check()
         })
+    }
+
+    pub fn admin_address(&self) -> &str {
+        &self.admin_address
     }
 
     pub fn id(&self) -> u32 {
@@ -77,9 +83,10 @@ impl Host {
     /// The sum of a metric's series that have all these labels, each given as `name="value"`.
     pub fn metric(&self, name: &str, labels: &[&str]) -> Result<f64> {
         let (_, text) = self.probe("/metrics")?;
-        let series = text
-            .lines()
-            .filter(|line| line.starts_with(&format!("{name}{{")) && labels.iter().all(|label| line.contains(label)));
+        let series = text.lines().filter(|line| {
+            line.strip_prefix(name).is_some_and(|rest| rest.starts_with(['{', ' ']))
+                && labels.iter().all(|label| line.contains(label))
+        });
         series.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
     }
 

@@ -295,3 +295,21 @@ fn a_thousand_loads_and_unloads_leave_memory_watches_and_sockets_flat() -> Resul
     assert_eq!(hub.proxy.requests(|seen| seen.is_list() && seen.path.ends_with("widgets")).len(), 1);
     Ok(())
 }
+
+#[test]
+fn a_tenant_that_computes_for_long_moves_to_idle_cores() -> Result<()> {
+    const SCHED_IDLE: &str = "5";
+    let (world, []) = tenant_world([])?;
+    let host = world.start()?;
+    host.until_said(&["plugin loaded"])?;
+    let has_idle_threads = || {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", host.id())).into_iter().flatten().flatten();
+        let mut stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("stat")).ok());
+        stats.any(|stat| stat.rsplit(") ").next().and_then(|fields| fields.split(' ').nth(38)) == Some(SCHED_IDLE))
+    };
+    assert!(!has_idle_threads());
+    let script = [json!({"do": "spin", "milliseconds": 300}), step("objects.get", json!({"name": "none"}))];
+    assert_eq!(world.play(&host, &script)?[1], json!({"ok": null}));
+    assert!(has_idle_threads());
+    Ok(())
+}

@@ -26,11 +26,16 @@ pub fn draw(comparisons: &[Comparison]) -> String {
     );
     for (place, (contestant, colour)) in Contestant::PEERS.iter().zip(COLOURS).enumerate() {
         let (x, name) = (20 + place * 180, contestant.name());
-        let _ = writeln!(svg, r#"<rect x="{x}" y="14" width="13" height="13" fill="{colour}"/><text x="{}" y="25">{name}</text>"#, x + 19);
+        let _ = writeln!(
+            svg,
+            r#"<rect x="{x}" y="14" width="13" height="13" fill="{colour}"/><text x="{}" y="25">{name}</text>"#,
+            x + 19
+        );
     }
     for (place, row) in charted.iter().enumerate() {
         let (x, y) = (20 + place % COLUMNS * PANEL_WIDTH, TOP + place / COLUMNS * PANEL_HEIGHT);
-        let _ = writeln!(svg, r#"<g transform="translate({x} {y})"><text y="10" font-weight="bold">{}</text>"#, row.label);
+        let _ =
+            writeln!(svg, r#"<g transform="translate({x} {y})"><text y="10" font-weight="bold">{}</text>"#, row.label);
         let medians = row.samples.each_ref().map(|samples| median(samples).unwrap_or_default().max(0.0));
         let largest = medians.into_iter().fold(f64::MIN_POSITIVE, f64::max);
         for (line, (value, colour)) in medians.into_iter().zip(COLOURS).enumerate() {

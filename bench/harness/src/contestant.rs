@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use oarlock_localfleet::{Process, free_port, until};
+use oarlock_localfleet::{Process, Server, free_port, run, until, until_within};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -14,7 +15,7 @@ use crate::usage;
 
 pub const OARLOCK: &str = "dist/oarlock";
 const GO: &str = "target/bench/controller-runtime";
-const KUBE_RS: &str = "target/release/bench-kube-rs";
+const KUBE_RS: &str = "target/release/examples/bench-kube-rs";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
 pub enum Contestant {
@@ -26,6 +27,9 @@ pub enum Contestant {
     /// All the small reconcilers in one Go process
     #[value(skip)]
     OneGoProcess,
+    /// A Go process for each small reconciler, all sharing the pages of one binary
+    #[value(skip)]
+    OneGoBinary,
 }
 
 impl Contestant {
@@ -38,6 +42,7 @@ impl Contestant {
             Self::KubeRs => "kube-rs",
             Self::NoHistory => "Oarlock, no history",
             Self::OneGoProcess => "one Go process",
+            Self::OneGoBinary => "one Go binary",
         }
     }
 }
@@ -57,7 +62,8 @@ impl Job {
     pub fn named(name: &str, arguments: &[&str]) -> Result<Self> {
         const MARKER: &[u8] = b"<workload>";
         let mut plugin = built("target/plugins/workloads.wasm")?;
-        let place = plugin.windows(MARKER.len()).position(|bytes| bytes == MARKER).context("no marker in the plugin")?;
+        let place =
+            plugin.windows(MARKER.len()).position(|bytes| bytes == MARKER).context("no marker in the plugin")?;
         let padded = format!("{name:16}");
         plugin[place..place + padded.len()].copy_from_slice(padded.as_bytes());
         Ok(Self { plugin, arguments: arguments.iter().map(|&argument| argument.into()).collect() })
@@ -68,36 +74,58 @@ fn built(path: &str) -> Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("{path} is missing: run the benchmark with `make bench`"))
 }
 
-/// A contestant's files, before it starts. Oarlock's state directory is empty, so it has to compile.
+/// A contestant's files, before it starts.
 pub struct Entry {
     contestant: Contestant,
     commands: Vec<Command>,
+    /// How long Oarlock took to be ready with an empty state directory.
+    pub first_start: Option<Duration>,
     folder: TempDir,
 }
 
 impl Entry {
     pub fn new(contestant: Contestant, kubeconfig: &str, jobs: &[Job]) -> Result<Self> {
-        let mut entry = Self { contestant, commands: Vec::new(), folder: tempfile::tempdir()? };
+        let mut entry = Self { contestant, commands: Vec::new(), first_start: None, folder: tempfile::tempdir()? };
         let folder = entry.folder.path().to_owned();
         fs::write(folder.join("kubeconfig"), kubeconfig)?;
-        let command = |program: &str| {
+        let command = |program: &Path| {
             let mut command = Command::new(std::path::absolute(program)?);
             command.current_dir(&folder).env_clear().env("KUBECONFIG", "kubeconfig");
             anyhow::Ok(command)
         };
         if let Contestant::Oarlock | Contestant::NoHistory = contestant {
-            let mut host = command(OARLOCK)?;
-            host.args(["run", "--plugins=plugins", "--state-dir=state", "--config=config.yaml"]);
-            host.arg(format!("--metrics-port={}", free_port()?));
-            //ADMIN
-            entry.commands.push(host);
+            let host = || {
+                let mut host = command(OARLOCK.as_ref())?;
+                host.args(["run", "--plugins=plugins", "--state-dir=state", "--config=config.yaml"]);
+                host.args([
+                    format!("--metrics-port={}", free_port()?),
+                    format!("--admin-address=127.0.0.1:{}", free_port()?),
+                ]);
+                anyhow::Ok(host)
+            };
+            entry.commands.push(host()?);
             entry.configure(&if contestant == Contestant::NoHistory { json!({"history": 0}) } else { json!({}) })?;
             for (number, job) in jobs.iter().enumerate() {
                 drop_file(&folder.join(format!("plugins/{number}.wasm")), &job.plugin)?;
             }
+            // Like its peers, it is compiled before the clock starts: by a first start that runs no plugin.
+            let (started, mut first) =
+                (Instant::now(), Process::start(host()?.arg("--enable-controllers=-*"), &folder.join("first.log"))?);
+            until_within(Duration::from_secs(600), "the plugins to compile", || {
+                first.check_running()?;
+                Ok(fs::read_to_string(&first.log)?.contains(r#""message":"ready""#).then_some(()))
+            })?;
+            entry.first_start = Some(started.elapsed());
         } else {
-            for job in jobs {
-                let mut process = command(if contestant == Contestant::KubeRs { KUBE_RS } else { GO })?;
+            for (number, job) in jobs.iter().enumerate() {
+                // Different programs share no pages, as different plugins do not.
+                let own =
+                    folder.join(format!("program-{}", if contestant == Contestant::OneGoBinary { 0 } else { number }));
+                if !own.exists() {
+                    fs::copy(if contestant == Contestant::KubeRs { KUBE_RS } else { GO }, &own)?;
+                    fs::File::open(&own)?.sync_all()?;
+                }
+                let mut process = command(&own)?;
                 process.args(&job.arguments);
                 entry.commands.push(process);
             }
@@ -119,6 +147,13 @@ impl Entry {
         let processes = self.commands.iter_mut().enumerate().map(start).collect::<Result<_>>()?;
         Ok(Running { processes, sampled_peak: 0.0, entry: self })
     }
+}
+
+/// As the chart does, so that Oarlock's first turn is like its others.
+pub fn install_crds(hub: &Server) -> Result<()> {
+    hub.kubectl(&["apply", "--validate=false", "-f-"], &run(Command::new(OARLOCK).arg("crds"), "")?)?;
+    hub.until("/apis/apiregistration.k8s.io/v1/apiservices/v1alpha1.oarlock.dev", Value::is_object)?;
+    hub.until("/apis/oarlock.dev/v1alpha1", Value::is_object).map(drop)
 }
 
 /// Puts a whole file in place in one step.
@@ -144,10 +179,12 @@ impl Running {
 
     /// Has Go collect and return the garbage of its start, so that its steady memory is not overstated.
     pub fn settle(&mut self) -> Result<()> {
-        if matches!(self.entry.contestant, Contestant::Go | Contestant::OneGoProcess) {
+        if matches!(self.entry.contestant, Contestant::Go | Contestant::OneGoProcess | Contestant::OneGoBinary) {
             for process in &mut self.processes {
                 process.signal(Signal::USR1)?;
-                until("a collection", || Ok(fs::read_to_string(&process.log)?.contains("garbage collected").then_some(())))?;
+                until("a collection", || {
+                    Ok(fs::read_to_string(&process.log)?.contains("garbage collected").then_some(()))
+                })?;
             }
         }
         Ok(())

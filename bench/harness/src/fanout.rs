@@ -5,10 +5,10 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use oarlock_localfleet::{Action, Fleet, Gate, Proxy, Server, run as run_program};
+use oarlock_localfleet::{Action, Fleet, Gate, Proxy, Server};
 use serde_json::{Value, json};
 
-use crate::contestant::{Entry, Job, OARLOCK, Running};
+use crate::contestant::{Entry, Job, Running, install_crds};
 use crate::results::{Sheet, digits, percentile};
 use crate::stopwatch::{Stopwatch, longest};
 use crate::{Contestant, Plan, writes};
@@ -59,12 +59,11 @@ impl Stage {
     }
 
     fn prepare(&self) -> Result<()> {
-        let crds = run_program(std::process::Command::new(OARLOCK).arg("crds"), "")?;
-        self.hub.kubectl(&["apply", "--validate=false", "-f-"], &crds)?;
-        self.hub.until("/apis/oarlock.dev/v1alpha1", Value::is_object)?;
+        install_crds(&self.hub)?;
         self.hub.create_namespace("fanout")?;
         let data: Value = (0..24).map(|key| (format!("setting-{key}"), digits(key, 64))).collect();
-        self.hub.create("/api/v1/namespaces/fanout/configmaps", &json!({"metadata": {"name": "settings"}, "data": data}))?;
+        self.hub
+            .create("/api/v1/namespaces/fanout/configmaps", &json!({"metadata": {"name": "settings"}, "data": data}))?;
         for member in 0..self.members {
             self.server(member).create_namespace(&name(member))?;
             self.hub.store_kubeconfig(SYSTEM, &name(member), &self.server(member).kubeconfig())?;
@@ -119,7 +118,11 @@ impl Stage {
         sheet.note(contestant, "repair p50 ms", percentile(&repairs, 0.5));
         sheet.note(contestant, "steady MiB", running.mebibytes());
         sheet.note(contestant, "members", self.members as f64);
-        sheet.note(contestant, "writes", writes::count(&servers, &[])? - writes_before - (self.edits + self.drifts) as f64);
+        sheet.note(
+            contestant,
+            "writes",
+            writes::count(&servers, &[])? - writes_before - (self.edits + self.drifts) as f64,
+        );
         sheet.note(contestant, "writes at rest", writes::at_rest(plan, &servers)?);
         let copies = (0..self.members).map(|member| Ok(self.server(member).get(&copy_path(member))?["data"].take()));
         sheet.check_end_state(contestant, copies.collect::<Result<_>>()?)
@@ -127,14 +130,19 @@ impl Stage {
 
     /// The last tenth of the members is reached through proxies, which then stop answering.
     fn hang(&self, sheet: &mut Sheet) -> Result<()> {
-        let (healthy, proxies) = (self.members - self.members / 10, self.servers.iter().map(Server::proxy).collect::<Result<Vec<Proxy>>>()?);
+        let (healthy, proxies) =
+            (self.members - self.members / 10, self.servers.iter().map(Server::proxy).collect::<Result<Vec<Proxy>>>()?);
         for member in healthy..self.members {
             let (server, proxy) = (self.server(member), &proxies[member % proxies.len()]);
             let kubeconfig = server.kubeconfig().replace(&format!(":{}", server.port()), &format!(":{}", proxy.port()));
             self.hub.store_kubeconfig(SYSTEM, &name(member), &kubeconfig)?;
         }
         let (mut running, stopwatch, _) = self.cold_start(Contestant::Oarlock)?;
-        sheet.note(Contestant::Oarlock, "calm p99 ms", percentile(&self.edit(&mut running, &stopwatch, 1, healthy)?, 0.99));
+        sheet.note(
+            Contestant::Oarlock,
+            "calm p99 ms",
+            percentile(&self.edit(&mut running, &stopwatch, 1, healthy)?, 0.99),
+        );
         proxies.iter().for_each(|proxy| proxy.intercept(|_| Action::Hold(Gate::new())));
         let latencies = self.edit(&mut running, &stopwatch, self.edits + 1, healthy)?;
         sheet.note(Contestant::Oarlock, "disturbed p99 ms", percentile(&latencies, 0.99));

@@ -8,9 +8,26 @@ pub const API_VERSION: &str = "fleet.cattle.io/v1alpha1";
 pub const WORKSPACE: &str = "fleet-default";
 pub const GIT_REPOS: usize = 5;
 pub const BUNDLES: [&str; 20] = [
-    "cert-manager", "checkout", "coredns", "external-dns", "falco", "fleet-agent", "fluent-bit", "gatekeeper",
-    "grafana-agent", "ingress-nginx", "inventory", "keda", "longhorn", "metrics-server", "network-policies",
-    "node-exporter", "payments", "sealed-secrets", "storefront", "velero",
+    "cert-manager",
+    "checkout",
+    "coredns",
+    "external-dns",
+    "falco",
+    "fleet-agent",
+    "fluent-bit",
+    "gatekeeper",
+    "grafana-agent",
+    "ingress-nginx",
+    "inventory",
+    "keda",
+    "longhorn",
+    "metrics-server",
+    "network-policies",
+    "node-exporter",
+    "payments",
+    "sealed-secrets",
+    "storefront",
+    "velero",
 ];
 
 /// A time in one month that looks random.
@@ -38,7 +55,8 @@ pub fn namespace_name(cluster: usize) -> String {
 
 pub fn namespace(cluster: usize) -> Value {
     let name = namespace_name(cluster);
-    let mut namespace = object("Namespace", "", &name, json!({"fleet.cattle.io/managed": "true", "kubernetes.io/metadata.name": name}));
+    let mut namespace =
+        object("Namespace", "", &name, json!({"fleet.cattle.io/managed": "true", "kubernetes.io/metadata.name": name}));
     namespace["metadata"].as_object_mut().map(|metadata| metadata.remove("namespace"));
     namespace["metadata"]["annotations"] =
         json!({"fleet.cattle.io/cluster-namespace": WORKSPACE, "fleet.cattle.io/cluster": cluster_name(cluster)});
@@ -56,7 +74,8 @@ pub fn git_repo(number: usize) -> Value {
 /// Its agent has checked in, and nothing has been added up yet.
 pub fn cluster(cluster: usize) -> Value {
     let name = cluster_name(cluster);
-    let labels = json!({"env": "prod", "region": format!("region-{}", cluster % 12), "management.cattle.io/cluster-name": name});
+    let labels =
+        json!({"env": "prod", "region": format!("region-{}", cluster % 12), "management.cattle.io/cluster-name": name});
     let mut object = object("Cluster", WORKSPACE, &name, labels);
     let hash = |what: &str| digits(format_args!("{name}{what}"), 56);
     object["metadata"]["finalizers"] = json!(["fleet.cattle.io/cluster-finalizer"]);
@@ -83,10 +102,12 @@ pub fn deployment(cluster: usize, position: usize) -> Value {
         "fleet.cattle.io/repo-name": format!("repo-{}", position % GIT_REPOS),
     });
     let mut object = object("BundleDeployment", &namespace_name(cluster), bundle, labels);
-    let values = json!({"clusterName": cluster_name(cluster), "image": format!("images.example.com/{bundle}:1.{position}.3")});
+    let values =
+        json!({"clusterName": cluster_name(cluster), "image": format!("images.example.com/{bundle}:1.{position}.3")});
     let helm = json!({"chart": bundle, "releaseName": bundle, "version": format!("1.{position}.3"), "values": values});
     let (options, id) = (json!({"defaultNamespace": bundle, "helm": helm}), deployment_id(cluster, bundle));
-    object["spec"] = json!({"deploymentID": id, "stagedDeploymentID": id, "options": options, "stagedOptions": options});
+    object["spec"] =
+        json!({"deploymentID": id, "stagedDeploymentID": id, "options": options, "stagedOptions": options});
     object["status"] = readiness(cluster, position, true);
     let created = time(&id);
     let resources = [("apps/v1", "Deployment"), ("v1", "Service"), ("v1", "ConfigMap")].map(|(api_version, kind)| {
@@ -95,7 +116,8 @@ pub fn deployment(cluster: usize, position: usize) -> Value {
     let status = &mut object["status"];
     status.as_object_mut().map(|status| status.remove("nonReadyStatus"));
     (status["appliedDeploymentID"], status["nonModified"]) = (id.into(), true.into());
-    (status["release"], status["resources"]) = (format!("{bundle}/{bundle}:{}", cluster % 9 + 1).into(), json!(resources));
+    (status["release"], status["resources"]) =
+        (format!("{bundle}/{bundle}:{}", cluster % 9 + 1).into(), json!(resources));
     object
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use oarlock_localfleet::{Fleet, Server};
 use serde_json::{Value, json};
 
-use crate::contestant::{Entry, Job, OARLOCK, Running, drop_file};
+use crate::contestant::{Entry, Job, OARLOCK, Running, drop_file, install_crds};
 use crate::results::{Sheet, digits};
 use crate::stopwatch::{Stopwatch, longest};
 use crate::{Contestant, Plan, writes};
@@ -19,11 +19,13 @@ const VALUE_BYTES: usize = 64;
 
 pub fn run(plan: &Plan, sheet: &mut Sheet, count: usize) -> Result<()> {
     let [hub] = Fleet::start()?.add(["hub"])?;
+    install_crds(&hub)?;
     hub.create_namespace("apps")?;
     for contestant in plan.turns(&Contestant::PEERS) {
         let jobs = (0..count).map(|number| job(number, 1)).collect::<Result<Vec<_>>>()?;
         take_turn(plan, sheet, &hub, contestant, &jobs, count)?;
         if contestant == Contestant::Go {
+            take_turn(plan, sheet, &hub, Contestant::OneGoBinary, &jobs, count)?;
             take_turn(plan, sheet, &hub, Contestant::OneGoProcess, &[job(0, count)?], count)?;
         }
     }
@@ -38,19 +40,28 @@ fn job(first: usize, count: usize) -> Result<Job> {
 fn add_objects(hub: &Server, number: usize) -> Result<Vec<(String, Value)>> {
     let create = |object: usize| {
         let name = format!("app-{number}-{object}");
-        let data: Value = (0..KEYS).map(|key| (format!("key-{key}"), digits(format_args!("{name}/{key}"), VALUE_BYTES))).collect();
+        let data: Value =
+            (0..KEYS).map(|key| (format!("key-{key}"), digits(format_args!("{name}/{key}"), VALUE_BYTES))).collect();
         hub.create(MAPS, &json!({"metadata": {"name": name, "labels": {"app": number.to_string()}}, "data": data}))?;
         Ok((format!("apps/{name}"), (KEYS * VALUE_BYTES * (number + 1)).to_string().into()))
     };
     (0..OBJECTS_EACH).map(create).collect()
 }
 
-fn take_turn(plan: &Plan, sheet: &mut Sheet, hub: &Server, contestant: Contestant, jobs: &[Job], count: usize) -> Result<()> {
+fn take_turn(
+    plan: &Plan,
+    sheet: &mut Sheet,
+    hub: &Server,
+    contestant: Contestant,
+    jobs: &[Job],
+    count: usize,
+) -> Result<()> {
     hub.delete(MAPS)?;
     let expected = (0..count).map(|number| add_objects(hub, number)).collect::<Result<Vec<_>>>()?.concat();
     let (entry, mut stopwatch) = (Entry::new(contestant, &hub.kubeconfig(), jobs)?, Stopwatch::default());
+    entry.first_start.inspect(|time| sheet.note(contestant, "first start s", time.as_secs_f64()));
     stopwatch.follow(hub, MAPS, "/metadata/annotations/weight")?;
-    let count_writes = || writes::count(&[hub], &["namespaces", "customresourcedefinitions"]);
+    let count_writes = || writes::count(&[hub], &[]);
     let writes_before = count_writes()?;
     let mut running = stopwatch.time(&expected, || entry.start())?;
     sheet.note(contestant, "cold start s", longest(&stopwatch.finish(|| running.check())?));
@@ -67,14 +78,23 @@ fn take_turn(plan: &Plan, sheet: &mut Sheet, hub: &Server, contestant: Contestan
 }
 
 /// Times a new plugin up to its first write, which is later than its first reconcile.
-fn drop_one_more(sheet: &mut Sheet, hub: &Server, running: &mut Running, stopwatch: &Stopwatch, number: usize) -> Result<()> {
+fn drop_one_more(
+    sheet: &mut Sheet,
+    hub: &Server,
+    running: &mut Running,
+    stopwatch: &Stopwatch,
+    number: usize,
+) -> Result<()> {
     let (plugin, path) = (job(number, 1)?.plugin, running.entry.path("plugins/new.wasm"));
     stopwatch.time(&add_objects(hub, number)?, || drop_file(&path, &plugin))?;
     let first = stopwatch.finish(|| running.check())?.into_iter().min().unwrap_or_default();
     sheet.note(Contestant::Oarlock, "first write s", first.as_secs_f64());
 
     let mut compiler = Command::new(OARLOCK);
-    compiler.args(["compile", &u32::MAX.to_string()]).arg(running.entry.path("compiled")).stdin(std::fs::File::open(path)?);
+    compiler
+        .args(["compile", &u32::MAX.to_string()])
+        .arg(running.entry.path("compiled"))
+        .stdin(std::fs::File::open(path)?);
     let started = Instant::now();
     ensure!(compiler.status()?.success(), "the plugin does not compile");
     sheet.note(Contestant::Oarlock, "compile s", started.elapsed().as_secs_f64());

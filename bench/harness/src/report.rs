@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use crate::Contestant::{self, Go, KubeRs, NoHistory, Oarlock, OneGoProcess};
+use crate::Contestant::{self, Go, KubeRs, NoHistory, Oarlock, OneGoBinary, OneGoProcess};
 use crate::chart;
 use crate::results::{Results, median};
 
@@ -64,21 +64,47 @@ fn comparisons(results: &Results) -> Vec<Comparison> {
     }
     let for_each_member = |contestant| {
         let members = growth(results, FANOUTS, "members", contestant);
-        growth(results, FANOUTS, "steady MiB", contestant).iter().zip(members).map(|(more, count)| more * 1024.0 / count).collect()
+        growth(results, FANOUTS, "steady MiB", contestant)
+            .iter()
+            .zip(members)
+            .map(|(more, count)| more * 1024.0 / count)
+            .collect()
     };
     let label = "Memory for each further member, KiB".into();
-    rows.push(Comparison { label, samples: Contestant::PEERS.map(for_each_member), target: Some(0.25), is_charted: true });
+    rows.push(Comparison {
+        label,
+        samples: Contestant::PEERS.map(for_each_member),
+        target: Some(0.25),
+        is_charted: true,
+    });
 
     let many = ("many", "50 plugins or processes");
     rows.push(row(many, "steady MiB", "memory, MiB", Some(0.1), true));
+    for (other, label) in
+        [(OneGoBinary, "The same, if the processes share one binary"), (OneGoProcess, "The same, all in one process")]
+    {
+        let samples =
+            [results.samples("many", "steady MiB", Oarlock), results.samples("many", "steady MiB", other), Vec::new()];
+        rows.push(Comparison { label: label.into(), samples, target: None, is_charted: false });
+    }
     rows.push(row(many, "cold start s", "cold start, s", Some(1.0), false));
     rows.push(row(many, "writes", "API writes", Some(1.0), false));
-    let samples = [results.samples("many", "steady MiB", Oarlock), results.samples("many", "steady MiB", OneGoProcess), Vec::new()];
-    rows.push(Comparison { label: "The same 50 in one process: memory, MiB".into(), samples, target: None, is_charted: false });
+    rows.push(row(("many", "50 plugins"), "first start s", "first start, which compiles them, s", None, false));
+    rows.push(row(
+        ("rollup-small", "`clusterstatus`"),
+        "first start s",
+        "first start, which compiles it, s",
+        None,
+        false,
+    ));
 
     let at_rest = |contestant| {
         let workloads = ROLLUPS.into_iter().chain(FANOUTS).chain([many]);
-        vec![workloads.flat_map(|(workload, _)| results.samples(workload, "writes at rest", contestant)).fold(0.0, |sum, count| sum + count)]
+        vec![
+            workloads
+                .flat_map(|(workload, _)| results.samples(workload, "writes at rest", contestant))
+                .fold(0.0, |sum, count| sum + count),
+        ]
     };
     let label = "Writes at rest, in all turns together".into();
     rows.push(Comparison { label, samples: Contestant::PEERS.map(at_rest), target: Some(0.0), is_charted: false });
@@ -91,29 +117,53 @@ fn ratios(results: &Results) -> Vec<Ratio> {
     let cpu_beside = |workload, other| [own(workload, "CPU ms"), results.samples(workload, "CPU ms", other)];
     let disturbed = |workload| [own(workload, "disturbed p99 ms"), own(workload, "calm p99 ms")];
     let rows = [
-        ("Memory for further objects, over their JSON, MiB", ["steady MiB", "JSON MiB"].map(|figure| growth(results, ROLLUPS, figure, Oarlock)), 1.5),
+        (
+            "Memory for further objects, over their JSON, MiB",
+            ["steady MiB", "JSON MiB"].map(|figure| growth(results, ROLLUPS, figure, Oarlock)),
+            1.5,
+        ),
         ("CPU for each change, over kube-rs: 5,000 Clusters, ms", cpu_beside("rollup-large", KubeRs), 2.0),
         ("CPU for each change, over kube-rs: 200 members, ms", cpu_beside("fanout-large", KubeRs), 2.0),
-        ("CPU for each change, 5,000 Clusters over 500, ms", ["rollup-large", "rollup-small"].map(|workload| own(workload, "CPU ms")), 1.2),
+        (
+            "CPU for each change, 5,000 Clusters over 500, ms",
+            ["rollup-large", "rollup-small"].map(|workload| own(workload, "CPU ms")),
+            1.2,
+        ),
         ("CPU for each change, with history over without, ms", cpu_beside("rollup-small", NoHistory), 1.1),
-        ("Peak memory in a relist, over steady, MiB", ["relist peak MiB", "before relist MiB"].map(|figure| own("rollup-large", figure)), 1.2),
+        (
+            "Peak memory in a relist, over steady, MiB",
+            ["relist peak MiB", "before relist MiB"].map(|figure| own("rollup-large", figure)),
+            1.2,
+        ),
         ("Others' p99 with 20 of 200 members hanging, ms", disturbed("fanout-large"), 1.25),
         ("Others' p99 beside a spinning tenant, ms", disturbed("rollup-small"), 1.25),
-        ("Dropped plugin to first write, over compiling it, s", ["first write s", "compile s"].map(|figure| own("many", figure)), 2.0),
+        (
+            "Dropped plugin to first write, over compiling it, s",
+            ["first write s", "compile s"].map(|figure| own("many", figure)),
+            2.0,
+        ),
     ];
     let rows = rows.into_iter().map(|(label, samples, target)| Ratio { label, samples, target });
     rows.filter(|row| row.samples.iter().all(|samples| !samples.is_empty())).collect()
 }
 
 pub fn tables(results: &Results) -> String {
-    let mut text = format!("| Figure | Oarlock | {} | kube-rs | Ratio | Target |\n|---|--:|--:|--:|--:|--:|\n", Go.name());
+    let mut text =
+        format!("| Figure | Oarlock | {} | kube-rs | Ratio | Target |\n|---|--:|--:|--:|--:|--:|\n", Go.name());
     for Comparison { label, samples, target, .. } in comparisons(results) {
         let [ours, go, kube_rs] = samples.each_ref().map(|samples| spread(samples));
-        let _ = writeln!(text, "| {label} | {ours} | {go} | {kube_rs} | {} |", verdict(&samples[0], &samples[1], target));
+        let _ =
+            writeln!(text, "| {label} | {ours} | {go} | {kube_rs} | {} |", verdict(&samples[0], &samples[1], target));
     }
     text += "\n| Figure | Measured | Over | Ratio | Target |\n|---|--:|--:|--:|--:|\n";
     for Ratio { label, samples: [measured, base], target } in ratios(results) {
-        let _ = writeln!(text, "| {label} | {} | {} | {} |", spread(&measured), spread(&base), verdict(&measured, &base, Some(target)));
+        let _ = writeln!(
+            text,
+            "| {label} | {} | {} | {} |",
+            spread(&measured),
+            spread(&base),
+            verdict(&measured, &base, Some(target))
+        );
     }
     text
 }
@@ -160,7 +210,10 @@ mod tests {
             }
         }
         let tables = tables(&results);
-        assert!(tables.contains("change, ms | 0.70 (0.50–0.90) | 1.10 (1–1.20) |  | **0.64** | 0.5, **missed** |"), "{tables}");
+        assert!(
+            tables.contains("change, ms | 0.70 (0.50–0.90) | 1.10 (1–1.20) |  | **0.64** | 0.5, **missed** |"),
+            "{tables}"
+        );
         assert!(tables.contains("p50, ms | 7 (5–9) | 11 (10–12) |  | 0.64 | 1 |"), "{tables}");
     }
 }

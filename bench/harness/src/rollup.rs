@@ -7,7 +7,7 @@ use anyhow::Result;
 use oarlock_localfleet::{Action, Fleet, Server, loose_crd, until_within};
 use serde_json::{Value, json};
 
-use crate::contestant::{Entry, Job, Running, drop_file};
+use crate::contestant::{Entry, Job, Running, drop_file, install_crds};
 use crate::fleet_objects::{self as objects, API_VERSION, BUNDLES, GIT_REPOS, WORKSPACE};
 use crate::results::{Sheet, percentile};
 use crate::stopwatch::{Stopwatch, longest};
@@ -17,6 +17,8 @@ const CHANGE_INTERVAL: Duration = Duration::from_millis(20);
 /// Enough that a slow reply does not delay the next change.
 const AGENTS: usize = 10;
 const SPINNING_KEYS: usize = 4;
+/// Stands in for a current etcd, which reports progress as soon as the API server asks.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 const PATIENCE: Duration = Duration::from_secs(900);
 
 pub enum Fault {
@@ -61,22 +63,27 @@ fn expect_ready(cluster: usize, ready: usize) -> (String, Value) {
 
 impl Stage {
     fn new(clusters: usize, changes: usize) -> Result<Self> {
-        let [hub] = Fleet::start()?.add(["hub"])?;
+        let [hub] = Fleet::with_progress_every(PROGRESS_INTERVAL)?.add(["hub"])?;
+        install_crds(&hub)?;
         let kinds = ["Cluster", "BundleDeployment", "GitRepo", "HelmOp"];
-        hub.install_crds(&kinds.map(|kind| loose_crd(API_VERSION, kind, &format!("{}s", kind.to_lowercase()), true, true)))?;
+        hub.install_crds(
+            &kinds.map(|kind| loose_crd(API_VERSION, kind, &format!("{}s", kind.to_lowercase()), true, true)),
+        )?;
         hub.create_namespace(WORKSPACE)?;
         hub.create("/api/v1/namespaces", &objects::namespace(0))?;
         for number in 0..GIT_REPOS {
             hub.create(&collection("gitrepos", WORKSPACE), &objects::git_repo(number))?;
         }
         let create = |plural: &str, object: Value| {
-            let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default());
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default());
             let path = collection(plural, namespace);
             hub.create(&format!("{path}?fieldManager=fleetcontroller"), &object)?;
             let status = json!({"status": object["status"]});
             anyhow::Ok(hub.patch(&format!("{path}/{name}/status?fieldManager=fleetagent"), &status)?["metadata"]["managedFields"].take())
         };
-        let managed_fields = [create("clusters", objects::cluster(0))?, create("bundledeployments", objects::deployment(0, 0))?];
+        let managed_fields =
+            [create("clusters", objects::cluster(0))?, create("bundledeployments", objects::deployment(0, 0))?];
         hub.seed("namespaces", (1..clusters).map(objects::namespace))?;
         let everything = (0..clusters).flat_map(|cluster| (0..BUNDLES.len()).map(move |position| (cluster, position)));
         Ok(Self { hub, clusters, changes, managed_fields, unready: parking_lot::Mutex::new(everything.collect()) })
@@ -86,7 +93,8 @@ impl Stage {
     fn reset(&self) -> Result<()> {
         let mut deployments = std::mem::take(&mut *self.unready.lock());
         deployments.insert((0, 0));
-        let deployments = deployments.into_iter().rev().map(|(cluster, position)| objects::deployment(cluster, position));
+        let deployments =
+            deployments.into_iter().rev().map(|(cluster, position)| objects::deployment(cluster, position));
         self.seed("bundledeployments", &self.managed_fields[1], deployments, &deployment_path(0, 0))?;
         let first = format!("{}/{}", collection("clusters", WORKSPACE), objects::cluster_name(0));
         self.seed("clusters", &self.managed_fields[0], (0..self.clusters).rev().map(objects::cluster), &first)
@@ -126,7 +134,8 @@ impl Stage {
                 let is_ready = !unready.insert((cluster, position)) && unready.remove(&(cluster, position));
                 (is_ready, unready.range((cluster, 0)..(cluster + 1, 0)).count())
             };
-            let (expected, status) = (expect_ready(cluster, BUNDLES.len() - unready), objects::readiness(cluster, position, is_ready));
+            let (expected, status) =
+                (expect_ready(cluster, BUNDLES.len() - unready), objects::readiness(cluster, position, is_ready));
             let path = format!("{}/status?fieldManager=fleetagent", deployment_path(cluster, position));
             stopwatch.until_done(&expected.0)?;
             stopwatch.time_change(&[expected], || self.hub.patch(&path, &json!({"status": status})))
@@ -135,15 +144,18 @@ impl Stage {
         std::thread::scope(|scope| {
             let agent = |first| scope.spawn(move || (first..self.changes).step_by(AGENTS).try_for_each(flip));
             let agents: Vec<_> = (0..AGENTS).map(agent).collect();
-            agents.into_iter().try_for_each(|agent| agent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            agents
+                .into_iter()
+                .try_for_each(|agent| agent.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
         stopwatch.finish(|| running.check())
     }
 
     fn take_turn(&self, plan: &Plan, sheet: &mut Sheet, contestant: Contestant) -> Result<()> {
-        let count_writes = || writes::count(&[&self.hub], &["bundledeployments", "customresourcedefinitions", "namespaces"]);
+        let count_writes = || writes::count(&[&self.hub], &["bundledeployments"]);
         let writes_before = count_writes()?;
         let entry = Entry::new(contestant, &self.hub.kubeconfig(), &[Job::rollup()?])?;
+        entry.first_start.inspect(|time| sheet.note(contestant, "first start s", time.as_secs_f64()));
         let (mut running, stopwatch, seconds) = self.cold_start(entry)?;
         sheet.note(contestant, "cold start s", seconds);
 
@@ -176,7 +188,8 @@ impl Stage {
 
     /// The same stream with and without a tenant that keeps all its workers computing.
     fn spin(&self, sheet: &mut Sheet, round: usize) -> Result<()> {
-        let (entry, namespace) = (Entry::new(Contestant::Oarlock, &self.hub.kubeconfig(), &[Job::rollup()?])?, format!("tenant-{round}"));
+        let (entry, namespace) =
+            (Entry::new(Contestant::Oarlock, &self.hub.kubeconfig(), &[Job::rollup()?])?, format!("tenant-{round}"));
         let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]}]);
         let tenant = json!({"directory": "tenant", "clusters": {"hub": true}, "namespaces": [namespace], "rules": rules, "impersonate": "tenant"});
         entry.configure(&json!({"tenants": {"spinner": tenant}}))?;
@@ -186,7 +199,7 @@ impl Stage {
 
         let maps = format!("/api/v1/namespaces/{namespace}/configmaps");
         // In turns, so that neither side always follows the cold start.
-        for is_spinning in [round % 2 == 1, round % 2 == 0] {
+        for is_spinning in [!round.is_multiple_of(2), round.is_multiple_of(2)] {
             for key in (0..SPINNING_KEYS).filter(|_| is_spinning) {
                 self.hub.create(&maps, &json!({"metadata": {"name": format!("key-{key}")}}))?;
             }
@@ -207,7 +220,9 @@ impl Stage {
         let proxy = self.hub.proxy()?;
         let kubeconfig = self.hub.kubeconfig().replace(&format!(":{}", self.hub.port()), &format!(":{}", proxy.port()));
         let (mut running, _, _) = self.cold_start(Entry::new(Contestant::Oarlock, &kubeconfig, &[Job::rollup()?])?)?;
-        let is_the_watch = |seen: &oarlock_localfleet::Seen| seen.is_watch() && seen.path == format!("/apis/{API_VERSION}/bundledeployments");
+        let is_the_watch = |seen: &oarlock_localfleet::Seen| {
+            seen.is_watch() && seen.path == format!("/apis/{API_VERSION}/bundledeployments")
+        };
         let steady = running.resident_mebibytes();
         running.forget_peak()?;
         proxy.forget_requests();
@@ -217,7 +232,9 @@ impl Stage {
             false => Action::Pass,
         });
         proxy.cut_watches();
-        until_within(PATIENCE, "the relist", || running.check().map(|()| (proxy.requests(is_the_watch).len() > 1).then_some(())))?;
+        until_within(PATIENCE, "the relist", || {
+            running.check().map(|()| (proxy.requests(is_the_watch).len() > 1).then_some(()))
+        })?;
         sheet.note(Contestant::Oarlock, "before relist MiB", steady);
         sheet.note(Contestant::Oarlock, "relist peak MiB", running.peak_mebibytes());
         Ok(())

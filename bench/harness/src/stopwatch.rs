@@ -30,7 +30,8 @@ impl Stopwatch {
     pub fn follow(&mut self, server: &Client, collection: &str, pointer: &'static str) -> Result<()> {
         let laps = self.laps.clone();
         let watch = server.watch(collection, move |object| {
-            let [namespace, name] = ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default());
+            let [namespace, name] =
+                ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default());
             if let Some(lap) = laps.lock().get_mut(&format!("{namespace}/{name}")).and_then(|laps| laps.last_mut())
                 && object.pointer(pointer) == Some(&lap.wanted)
             {

@@ -13,7 +13,8 @@ pub fn with_children(roots: &[u32]) -> Vec<u32> {
     let mut next = 0;
     while let Some(id) = all.get(next) {
         let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-        let lists: Vec<_> = threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+        let lists: Vec<_> =
+            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
         all.extend(lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|child| child.parse::<u32>().ok()));
         next += 1;
     }
@@ -48,6 +49,7 @@ pub fn forget_peak(id: u32) -> Result<()> {
 /// Zero for a child that has just ended.
 fn mebibytes(id: u32, file: &str, label: &str) -> f64 {
     let text = fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default();
-    let kilobytes = text.lines().find_map(|line| line.strip_prefix(label)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
+    let kilobytes =
+        text.lines().find_map(|line| line.strip_prefix(label)?.trim().strip_suffix(" kB")?.parse::<f64>().ok());
     kilobytes.unwrap_or_default() / 1024.0
 }

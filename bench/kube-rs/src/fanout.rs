@@ -25,7 +25,10 @@ pub async fn run(hub: Client) -> anyhow::Result<()> {
         members.spawn(keep_copy(secret, wanted.subscribe(), workers.clone()));
     }
     let originals = watcher(Api::<ConfigMap>::namespaced(hub, "fanout"), crate::watching()).applied_objects();
-    let following = originals.try_for_each(async |original| Ok(drop(wanted.send_replace(original.data))));
+    let following = originals.try_for_each(async |original| {
+        wanted.send_replace(original.data);
+        Ok(())
+    });
     tokio::select! {
         ended = following => Ok(ended?),
         Some(ended) = members.join_next() => ended?,
@@ -38,7 +41,8 @@ async fn keep_copy(secret: Secret, mut wanted: watch::Receiver<Data>, workers: A
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;
     let maps = Api::<ConfigMap>::namespaced(config.try_into()?, &secret.name_any());
     let events = watcher(maps.clone(), crate::watching()).default_backoff();
-    let (mut events, mut held, mut is_synced) = (pin!(events.modify(|map| map.metadata.managed_fields = None)), None, false);
+    let (mut events, mut held, mut is_synced) =
+        (pin!(events.modify(|map| map.metadata.managed_fields = None)), None, false);
     loop {
         tokio::select! {
             changed = wanted.changed() => changed?,

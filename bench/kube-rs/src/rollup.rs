@@ -85,7 +85,8 @@ struct Context {
 }
 
 pub async fn run(hub: Client) -> anyhow::Result<()> {
-    let git_repo_kind = ApiResource::from_gvk(&kube::api::GroupVersionKind::gvk("fleet.cattle.io", "v1alpha1", "GitRepo"));
+    let git_repo_kind =
+        ApiResource::from_gvk(&kube::api::GroupVersionKind::gvk("fleet.cattle.io", "v1alpha1", "GitRepo"));
     let writer = reflector::store::Writer::<DynamicObject>::new(git_repo_kind.clone());
     let git_repos = writer.as_reader();
     tokio::spawn(watcher(Api::all_with(hub.clone(), &git_repo_kind), crate::watching()).reflect(writer).count());
@@ -130,8 +131,14 @@ async fn follow_deployments(
         let cluster = context.clusters_by_namespace.read().get(&namespace).cloned();
         let mut all = context.deployments.write();
         let inside = all.entry(namespace).or_default();
-        if is_deleted { inside.remove(&name) } else { inside.insert(name, object.0) };
-        cluster.map(|cluster| triggers.unbounded_send(cluster)).transpose()?;
+        if is_deleted {
+            inside.remove(&name)
+        } else {
+            inside.insert(name, object.0)
+        };
+        if let Some(cluster) = cluster {
+            triggers.unbounded_send(cluster)?;
+        }
     }
     Ok(())
 }
@@ -146,7 +153,6 @@ async fn reconcile(cluster: Arc<Cluster>, context: Arc<Context>) -> kube::Result
     let totals = Totals { rollup, git_repos, helm_ops: Existing::default(), source: CountSource::BundleDeployments };
     totals.write_to(&mut changed.0.status, Timestamp::now);
     set_condition(&mut changed.0.status, "Processed", "", None, Timestamp::now);
-    changed.0.status["display"].as_object_mut().into_iter().for_each(|display| display.retain(|_, value| !value.is_null()));
     if changed.0.status != cluster.0.status {
         let clusters = Api::<Cluster>::namespaced(context.hub.clone(), &cluster.namespace().unwrap_or_default());
         clusters.replace_status(&cluster.name_any(), &PostParams::default(), &changed).await?;

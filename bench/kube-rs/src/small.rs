@@ -22,6 +22,9 @@ pub async fn run(hub: Client, number: usize) -> anyhow::Result<()> {
         Ok(Action::await_change())
     };
     let controller = Controller::new(maps.clone(), crate::watching().labels(&format!("app={number}")));
-    controller.run(move |map, maps| async move { reconcile(map, maps).await }, crate::retry, Arc::new(maps)).count().await;
+    controller
+        .run(move |map, maps| async move { reconcile(map, maps).await }, crate::retry, Arc::new(maps))
+        .count()
+        .await;
     Ok(())
 }

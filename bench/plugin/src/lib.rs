@@ -54,7 +54,9 @@ fn weigh(cx: &Context, request: &Request, number: usize) -> Result<Action> {
 }
 
 fn copy(cx: &Context, member: &str) -> Result<Action> {
-    let Some(original) = cx.hub().api::<ConfigMap>().namespace("fanout").get(ORIGINAL)? else { return Ok(Action::Done) };
+    let Some(original) = cx.hub().api::<ConfigMap>().namespace("fanout").get(ORIGINAL)? else {
+        return Ok(Action::Done);
+    };
     let copies = cx.cluster(member).api::<ConfigMap>().namespace(member);
     match copies.get(ORIGINAL)? {
         Some(held) if held.data == original.data => held,

@@ -128,6 +128,46 @@ pub fn encode(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("the host's own types have string keys")
 }
 
+/// For `#[serde(with)]`: bytes as a string if they are UTF-8, and else as numbers.
+pub mod bytes {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Written {
+        Text(String),
+        Numbers(Vec<u8>),
+    }
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], output: S) -> Result<S::Ok, S::Error> {
+        match str::from_utf8(bytes) {
+            Ok(text) => text.serialize(output),
+            Err(_) => bytes.serialize(output),
+        }
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<Vec<u8>, D::Error> {
+        Ok(match Written::deserialize(input)? {
+            Written::Text(text) => text.into(),
+            Written::Numbers(bytes) => bytes,
+        })
+    }
+}
+
+/// Applies a JSON merge patch.
+pub fn merge(target: &mut Value, patch: &Value) {
+    let Value::Object(changes) = patch else { return target.clone_from(patch) };
+    let mut members = if let Value::Object(members) = target.take() { members } else { serde_json::Map::new() };
+    for (name, change) in changes {
+        if change.is_null() {
+            members.remove(name);
+        } else {
+            merge(members.entry(name).or_insert(Value::Null), change);
+        }
+    }
+    *target = members.into();
+}
+
 /// Whether applying a JSON merge patch would leave `target`, which must be valid JSON, as it is.
 pub fn merge_changes_nothing(target: &str, patch: &Value) -> bool {
     let mut cursor = Cursor::new(target);

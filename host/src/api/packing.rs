@@ -27,7 +27,8 @@ impl Text {
         match self {
             Self::Plain(text) => Cow::Borrowed(text),
             Self::Packed { bytes, length, dictionary } => {
-                let bytes = decompress_with_dict(bytes, *length, dictionary).expect("it was packed with this dictionary");
+                let bytes =
+                    decompress_with_dict(bytes, *length, dictionary).expect("it was packed with this dictionary");
                 Cow::Owned(String::from_utf8(bytes).expect("it was packed from text"))
             }
         }
@@ -71,7 +72,8 @@ mod tests {
             for number in 0..200 {
                 let own: String = (0..random.usize(..20)).map(|_| random.char(..)).collect();
                 let is_similar = number % 2 == 0;
-                let original = if is_similar { own + &shared } else { (0..1000).map(|_| random.alphanumeric()).collect() };
+                let original =
+                    if is_similar { own + &shared } else { (0..1000).map(|_| random.alphanumeric()).collect() };
                 let mut text = Text::Plain(original.as_str().into());
                 packer.pack(&mut text);
                 assert_eq!((text.len(), text.read()), (original.len(), original.as_str().into()), "seed {seed}");

@@ -1,9 +1,9 @@
 //! One writer's changes that the watches have not confirmed yet, laid over what they hold.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::{Cache, Contents, MAX_LAG, Status, Store};

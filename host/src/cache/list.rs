@@ -49,7 +49,12 @@ impl<'a> Reader<'a> {
         self.pages_after(first, route, &mut each).await
     }
 
-    pub async fn page(&self, route: &Route, position: &str, each: &mut impl FnMut(Object) -> Answer<()>) -> Answer<ListMeta> {
+    pub async fn page(
+        &self,
+        route: &Route,
+        position: &str,
+        each: &mut impl FnMut(Object) -> Answer<()>,
+    ) -> Answer<ListMeta> {
         let opened = self.open(route.clone().with("limit", PAGE_SIZE).with("continue", position)).await?;
         self.read(opened, each).await
     }

@@ -107,7 +107,10 @@ mod tests {
 
     fn parse(text: &str, mut chunk_size: impl FnMut() -> usize) -> Answer<(Vec<String>, ListMeta)> {
         let (mut parser, mut items, mut rest) = (ListParser::default(), Vec::new(), text.as_bytes());
-        let mut each = |item: &str| Ok(items.push(item.to_owned()));
+        let mut each = |item: &str| {
+            items.push(item.to_owned());
+            Ok(())
+        };
         while !rest.is_empty() {
             let (chunk, after) = rest.split_at(chunk_size().min(rest.len()));
             parser.feed(chunk, &mut each)?;
@@ -120,7 +123,8 @@ mod tests {
     fn any_cut_into_chunks_gives_the_same_items() {
         let items = [json!({"a": "]},\"é\\", "items": [-1.5e-30, null]}), json!({"metadata": {"b": [true, -7]}})];
         let items = items.map(|item| item.to_string());
-        let (list, meta) = (format!(r#""items" : [{}]"#, items.join(" ,\n")), r#""metadata":{"resourceVersion":"7","continue":"x"}"#);
+        let (list, meta) =
+            (format!(r#""items" : [{}]"#, items.join(" ,\n")), r#""metadata":{"resourceVersion":"7","continue":"x"}"#);
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut members = [&list, meta, r#""kind":"List""#, r#""count":1234"#];

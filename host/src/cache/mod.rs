@@ -13,7 +13,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::DropGuard;

@@ -1,6 +1,7 @@
 //! Keeps one store current: list, watch, resume, and list again when it must.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures::future::Either;
@@ -36,7 +37,14 @@ struct Event<'a> {
 }
 
 pub async fn run(store: Arc<Store>) {
-    let mut watcher = Watcher { store: &store, resume_from: None, failure: None, last_in_step: Instant::now(), must_page: false, packer: Packer::default() };
+    let mut watcher = Watcher {
+        store: &store,
+        resume_from: None,
+        failure: None,
+        last_in_step: Instant::now(),
+        must_page: false,
+        packer: Packer::default(),
+    };
     let mut retry = FIRST_RETRY;
     loop {
         if let Err(fault) = store.cluster.check_ready() {
@@ -107,7 +115,7 @@ impl Watcher<'_> {
         let version = match self.resume_from.clone() {
             Some(version) => version,
             // Boxed, so that a watch does not keep the room for a list.
-None => Box::pin(self.list(&reader, &route, &served)).await?,
+            None => Box::pin(self.list(&reader, &route, &served)).await?,
         };
         self.watch(&reader, route.with("resourceVersion", version)).await
     }
@@ -135,6 +143,7 @@ None => Box::pin(self.list(&reader, &route, &served)).await?,
         if store.status() == Status::Synced {
             store.set_status(Status::Syncing(started));
         }
+        store.cluster.traffic.lists.fetch_add(1, Relaxed);
         let mut listed = Listed::new(store, &mut self.packer);
         // The first page is current, so its version is the least that a list from the server's cache must have.
         let first = reader.page(route, "", &mut |object| listed.add(object)).await?;
@@ -187,6 +196,7 @@ None => Box::pin(self.list(&reader, &route, &served)).await?,
             return Err(fault_of_status(None, event.object.get(), None));
         }
         let object = reader.parse(event.object.get())?;
+        self.store.cluster.traffic.events.fetch_add(1, Relaxed);
         let version = object.version;
         let resume_from = if version == 0 {
             object.field(&FieldPath(vec!["metadata".into(), "resourceVersion".into()])).map(Into::into)

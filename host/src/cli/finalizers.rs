@@ -8,7 +8,7 @@ use futures::StreamExt;
 
 use serde_json::json;
 
-use super::{HubArguments, dns_label, print};
+use super::{HubArguments, dns_label, print, text};
 use crate::api::{Object, Resource, Route};
 use crate::cache::list::{PAGE_TIMEOUT, Reader};
 use crate::clusters::{Cluster, HUB, Pace, Request, Served, discovery, display_name, hub};
@@ -81,8 +81,8 @@ pub async fn main(mut arguments: Arguments) -> anyhow::Result<()> {
     let findings: Vec<Findings> =
         futures::stream::iter(&clusters).map(visit).buffered(CLUSTERS_AT_ONCE).collect().await;
     let last_heading = if arguments.release { "RELEASED" } else { "WAITING FOR" };
-    let heading = ["CLUSTER", "KIND", "OBJECT", last_heading].map(Into::into);
-    print(&table([&heading].into_iter().chain(findings.iter().flat_map(|found| &found.rows)).collect()))?;
+    let heading = ["CLUSTER", "KIND", "OBJECT", last_heading];
+    print(&text::table(heading, findings.iter().flat_map(|found| found.rows.clone())))?;
     let problems: Vec<&str> = findings.iter().flat_map(|found| &found.problems).map(String::as_str).collect();
     ensure!(problems.is_empty(), "the list may be incomplete:\n  {}", problems.join("\n  "));
     Ok(())
@@ -152,14 +152,4 @@ async fn release(
     ]);
     let route = Route::object(resource, object.name.namespace(), object.name.name(), "")?;
     cluster.send(&Request::json_patch(route, &patch), Some(resource), Cluster::TIMEOUT).await.map(drop)
-}
-
-/// Names come from the clusters, so control characters are escaped.
-fn table(rows: Vec<&[String; 4]>) -> String {
-    let rows: Vec<[String; 4]> =
-        rows.into_iter().map(|row| row.each_ref().map(|cell| cell.escape_debug().to_string())).collect();
-    let [a, b, c] = [0, 1, 2].map(|column| rows.iter().map(|row| row[column].len()).max().unwrap_or_default());
-    rows.iter()
-        .map(|[cluster, kind, object, finalizer]| format!("{cluster:a$}   {kind:b$}   {object:c$}   {finalizer}\n"))
-        .collect()
 }

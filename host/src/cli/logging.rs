@@ -17,8 +17,7 @@ pub fn start(is_verbose: bool, is_for_people: bool) {
     }
     // A plugin's text cannot start a line of its own, or steer the terminal.
     let fields = debug_fn(|writer, field, value| {
-        let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-        let text: String = format!("{value:?}").chars().map(escape).collect();
+        let text = super::text::line(&format!("{value:?}"));
         if field.name() == "message" { write!(writer, "{text}") } else { write!(writer, "{field}={text}") }
     });
     log.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).fmt_fields(fields.delimited(" ")).init();

@@ -1,10 +1,16 @@
 //! The command line.
 
+mod client;
 mod cluster;
+mod diff;
+mod explain;
 mod finalizers;
 mod logging;
 mod rbac;
+mod replay;
 mod run;
+mod status;
+mod text;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -28,6 +34,21 @@ enum Command {
     /// Run the plugins in a directory
     #[command(after_help = "Example:\n  oarlock run --kubeconfig hub.yaml --plugins dist/plugins")]
     Run(Box<run::Arguments>),
+    /// Show a running host's plugins by clusters, and the files that it refused
+    #[command(after_help = "Examples:\n  oarlock status\n  oarlock status -o json")]
+    Status(client::Arguments),
+    /// Show an object's latest reconciles: what woke each, what it read and wrote, and how it ended
+    #[command(after_help = "Examples:\n  oarlock explain configmap/settings -n web\n  \
+                            oarlock explain widget/a --cluster east --save failure.json")]
+    Explain(explain::Arguments),
+    /// Run a saved reconcile with no cluster, and show where a build diverges from it
+    #[command(after_help = "Example:\n  oarlock replay failure.json copier.wasm\n\n\
+                            It exits with 0 if the build does the same, 1 if it diverges, and 2 on an error.")]
+    Replay(replay::Arguments),
+    /// Run each of a plugin's keys once against the live clusters, and print what it would change
+    #[command(after_help = "Example:\n  oarlock diff copier.wasm --kubeconfig hub.yaml\n\n\
+                            It exits with 0 if nothing would change, 1 if something would, and 2 on an error or a failing key.")]
+    Diff(Box<diff::Arguments>),
     /// Add and remove members by hand
     #[command(subcommand)]
     Cluster(cluster::Arguments),
@@ -128,18 +149,26 @@ pub fn main() -> ExitCode {
         Command::Rbac(arguments) => block_on(rbac::main(arguments)),
         Command::Finalizers(arguments) => block_on(finalizers::main(arguments)),
         Command::Componentize { module, output } => componentize(&module, &output),
+        Command::Status(arguments) => block_on(status::main(arguments)),
+        Command::Explain(arguments) => block_on(explain::main(arguments)),
+        Command::Replay(arguments) => return exit_as_diff(block_on(replay::main(arguments))),
+        Command::Diff(arguments) => return exit_as_diff(block_on(diff::main(*arguments))),
         Command::Compile { max_memory, output } => return compile::serve(max_memory, &output),
     };
-    result.map_or_else(
-        |error| {
-            let _ = writeln!(std::io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    result.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
 }
 
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+/// As `diff` and `kubectl diff` do.
+fn exit_as_diff(differs: anyhow::Result<bool>) -> ExitCode {
+    differs.map_or_else(|error| fail(&error, 2), |differs| u8::from(differs).into())
+}
+
+fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
+    let _ = writeln!(std::io::stderr(), "error: {}", text::block(&format!("{error:#}"), ""));
+    code.into()
+}
+
+fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(work);
     // Dropping the tasks ends Helm's runs and removes their folders. A stuck name lookup must not delay the exit.

@@ -9,7 +9,8 @@ use anyhow::Context;
 use clap::value_parser;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{HubArguments, ScopeArguments, dns_label, logging};
+use super::{HubArguments, ScopeArguments, client, dns_label, logging};
+use crate::admin;
 use crate::admission::{self, Address};
 use crate::clusters::{Pace, hub};
 use crate::config::{ConfigFile, Enabled, Flags, Policy};
@@ -45,6 +46,9 @@ pub struct Arguments {
     /// The address of that port and of the webhooks' [default: 0.0.0.0 in a pod, else 127.0.0.1]
     #[arg(long, value_name = "IP")]
     bind_address: Option<IpAddr>,
+    /// Where the dashboard and the history are served, to anyone who can reach it; port 0 turns it off [default: 127.0.0.1:9091]
+    #[arg(long, value_name = "IP:PORT", value_parser = client::address)]
+    admin_address: Option<SocketAddr>,
     /// Also log debug lines, among them one for each reconcile
     #[arg(long)]
     verbose: bool,
@@ -133,7 +137,7 @@ impl Arguments {
         if self.metrics_port != 0 {
             probes.clone().listen(self.socket(self.metrics_port)).await?;
         }
-        let webhooks = self.open_webhooks().await?;
+        let (admin, webhooks) = (self.open_admin().await?, self.open_webhooks().await?);
 
         let hub = hub::connect(hub_config.clone(), self.pace()).await?;
         let election = match self.shards.or(self.leader_elect.then_some(1)) {
@@ -160,7 +164,24 @@ impl Arguments {
             webhooks,
             state,
             probes,
+            admin,
         })
+    }
+
+    /// A second host on one machine runs without the default address.
+    async fn open_admin(&self) -> anyhow::Result<Option<admin::Listener>> {
+        let address = self.admin_address.unwrap_or(client::DEFAULT_ADDRESS);
+        if address.port() == 0 {
+            return Ok(None);
+        }
+        let remedy = || format!("cannot listen on {address} (choose another with --admin-address, or port 0 for none)");
+        match admin::Listener::bind(address).await.with_context(remedy) {
+            Err(error) if self.admin_address.is_none() => {
+                tracing::warn!(error = format!("{error:#}"), "running without a dashboard");
+                Ok(None)
+            }
+            bound => bound.map(Some),
+        }
     }
 
     async fn open_webhooks(&self) -> anyhow::Result<Option<admission::Setup>> {

@@ -19,6 +19,7 @@ use tower::BoxError;
 use super::connection::{Stream, was_never_sent};
 use super::discovery::{Discovery, Served};
 use super::share::Share;
+use super::traffic::Traffic;
 use super::{Connection, Reply, Request, display_name, fault_of_status};
 use crate::api::{Resource, Route};
 use crate::fault::{Answer, Class, Fault, with_causes};
@@ -97,6 +98,7 @@ pub struct Cluster {
     probed: Mutex<Option<(Instant, Instant)>>,
     suspected: Notify,
     pub pace: Pace,
+    pub traffic: Traffic,
     created: Instant,
     requests: Bucket,
     /// Until when the server has asked the host to send nothing.
@@ -133,6 +135,7 @@ impl Cluster {
             probed: Mutex::new(None),
             suspected: Notify::new(),
             pace,
+            traffic: Traffic::default(),
             created: Instant::now(),
             requests: Bucket::default(),
             paused_until: Mutex::new(Instant::now()),
@@ -197,7 +200,10 @@ impl Cluster {
     pub async fn open(&self, request: &Request, written: Option<&Resource>, deadline: Instant) -> Answer<Stream> {
         loop {
             self.wait_for_turn(deadline).await?;
-            let stream = match timeout_at(deadline, self.connection().open(request)).await {
+            let (started, opened) = (Instant::now(), timeout_at(deadline, self.connection().open(request)).await);
+            let status = opened.iter().flatten().next().map(|stream| stream.response.status());
+            self.traffic.count(&request.method, status, started.elapsed());
+            let stream = match opened {
                 Ok(Ok(stream)) => stream,
                 Ok(Err(error)) => return Err(self.no_answer(request, &error, !was_never_sent(&error))),
                 Err(_) => return Err(self.no_answer(request, &"timed out".into(), true)),

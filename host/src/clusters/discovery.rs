@@ -21,6 +21,7 @@ const LIFETIME: Duration = Duration::from_secs(600);
 #[derive(Debug)]
 pub struct Served {
     pub kind: String,
+    pub short_names: Vec<String>,
     pub namespaced: bool,
     pub watchable: bool,
     pub subresources: Vec<String>,
@@ -111,7 +112,13 @@ pub async fn fetch(cluster: &Cluster, resource: &Resource) -> Answer<Kinds> {
     let mut kinds: HashMap<&str, Served> = HashMap::new();
     for entry in listed.iter().filter(|entry| !entry.name.contains('/')) {
         let watchable = entry.verbs.iter().any(|verb| verb == "watch");
-        let served = Served { kind: entry.kind.clone(), namespaced: entry.namespaced, watchable, subresources: vec![] };
+        let served = Served {
+            kind: entry.kind.clone(),
+            short_names: entry.short_names.clone().unwrap_or_default(),
+            namespaced: entry.namespaced,
+            watchable,
+            subresources: vec![],
+        };
         kinds.insert(&entry.name, served);
     }
     for (plural, subresource) in listed.iter().filter_map(|entry| entry.name.split_once('/')) {

@@ -9,6 +9,7 @@ pub mod hub;
 mod kubeconfig;
 mod refusal;
 mod share;
+mod traffic;
 mod transport;
 
 use std::collections::BTreeMap;

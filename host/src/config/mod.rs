@@ -38,6 +38,7 @@ pub struct Config {
     pub workers: Workers,
     pub request_timeout: Span,
     pub watch_linger: Span,
+    pub history: Size,
     #[serde(deserialize_with = "section")]
     pub limits: LimitOverrides,
     #[serde(deserialize_with = "section")]
@@ -56,6 +57,7 @@ impl Default for Config {
             workers: Workers::default(),
             request_timeout: Span::seconds(15),
             watch_linger: Span::seconds(60),
+            history: Size::mebibytes(16),
             limits: LimitOverrides::default(),
             plugins: BTreeMap::new(),
             helm: HelmConfig::default(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::options::KnownOptions;
@@ -33,7 +33,14 @@ fn spend(spent: &mut usize, amount: usize, max: usize, name: &str, shown: impl s
 
 impl Spending {
     pub fn charge(&mut self, call: &Call, limits: &Limits) -> Answer<()> {
-        spend(&mut self.calls, 1, limits.host_calls, "hostCalls", limits.host_calls)?;
+        // Language runtimes read the clock all the time, and the CPU limit bounds that.
+        spend(
+            &mut self.calls,
+            usize::from(!matches!(call, Call::Clock { .. })),
+            limits.host_calls,
+            "hostCalls",
+            limits.host_calls,
+        )?;
         self.charge_bytes(call.size(), limits)?;
         if let Call::Write { verb: Verb::Delete, .. } = call {
             spend(&mut self.deletes, 1, limits.deletes, "deletes", limits.deletes)?;

@@ -125,7 +125,7 @@ impl Run {
             }
             // It may have changed before the note was made.
             if find(clusters.member(name).as_deref()).err().as_ref() != Some(fault) {
-                tracker.wake(&self.key);
+                tracker.wake(&self.key, "a cluster changed while it was called");
             }
         })
     }

@@ -61,6 +61,10 @@ impl Run {
         {
             return Err(Fault::invalid("an Event needs the type Normal or Warning, and a short reason"));
         }
+        if let Some(rehearsal) = &mut self.rehearsal {
+            rehearsal.leave_out(format!("emit an Event about {resource} {name} on {:?}", target.cluster));
+            return Ok(());
+        }
         let services = self.services.clone();
         let identity =
             services.events.hasher.hash_one((&self.plugin.id, target.cluster.id, &resource, namespace, name, &event));

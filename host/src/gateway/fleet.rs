@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{HelmAction, Run, Verb};
+use super::{Call, HelmAction, Run, Verb};
 use crate::api::{Selector, check_segment, json};
 use crate::clusters::{HUB, Member};
 use crate::fault::{Answer, Class, Fault};
@@ -58,7 +58,8 @@ impl Run {
     }
 
     pub(super) async fn register(&mut self, name: &str, registration: &[u8]) -> Answer<()> {
-        let (registry, plugin) = (self.registry()?, self.plugin.id.clone());
+        let Some(registry) = self.registry("register", name)? else { return Ok(()) };
+        let plugin = self.plugin.id.clone();
         self.change_registry(async {
             registry.register(name, json::argument(registration, "registration")?, &plugin).await
         })
@@ -66,18 +67,22 @@ impl Run {
     }
 
     pub(super) async fn unregister(&mut self, name: &str) -> Answer<()> {
-        let (registry, plugin) = (self.registry()?, self.plugin.id.clone());
+        let Some(registry) = self.registry("unregister", name)? else { return Ok(()) };
+        let plugin = self.plugin.id.clone();
         self.change_registry(registry.unregister(name, &plugin)).await
     }
 
-    fn registry(&self) -> Answer<Arc<Registry>> {
+    /// None in a rehearsal.
+    fn registry(&mut self, action: &str, name: &str) -> Answer<Option<Arc<Registry>>> {
         if !self.terms().grant.registry {
             return Err(self.denial(format_args!("register or unregister members")));
         }
-        self.services
-            .registry
-            .clone()
-            .ok_or_else(|| Fault::not_granted("the host runs with --local, and has no members"))
+        if let Some(rehearsal) = &mut self.rehearsal {
+            rehearsal.leave_out(format!("{action} the member {name}"));
+            return Ok(None);
+        }
+        let registry = self.services.registry.clone();
+        registry.map(Some).ok_or_else(|| Fault::not_granted("the host runs with --local, and has no members"))
     }
 
     async fn change_registry(&mut self, change: impl Future<Output = Answer<()>>) -> Answer<()> {
@@ -104,6 +109,13 @@ impl Run {
             }
         };
         let cluster = self.ready_cluster(&release.cluster, member)?;
+        if let Some(rehearsal) = &mut self.rehearsal {
+            rehearsal.leave_out(format!(
+                "{}, and go on with its result",
+                Call::Helm { action, release, argument: Vec::new() }
+            ));
+            return Ok(None);
+        }
         let result = self.services.helm.start_or_join(&self.key, self.term()?.clone(), cluster, release, job);
         self.trace.awaits_job |= result.is_none();
         self.trace.must_retry |= matches!(&result, Some(Err(Fault { class: Class::Unavailable, .. })));

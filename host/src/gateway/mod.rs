@@ -2,35 +2,43 @@
 
 mod budget;
 mod call;
+mod describe;
 mod door;
 mod events;
 mod fleet;
 mod listing;
 mod options;
+mod playback;
 mod read;
+mod rehearsal;
 mod runtime;
+mod session;
+mod tape;
 mod write;
 mod write_body;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 pub use budget::{Account, Accounts};
 pub use call::{Call, Collection, HelmAction, Level, Verb};
 pub use events::RecentEvents;
+pub use playback::{Divergence, Playback};
+pub use rehearsal::{Forecast, Planned};
+pub use session::Session;
+pub use tape::{Gap, Step, Tape};
 
 use crate::cache::{Cache, Charge};
 use crate::clusters::Clusters;
-use crate::config::{Limits, LivePolicy};
-use crate::fault::{Answer, Class, Fault, shorten};
+use crate::config::LivePolicy;
+use crate::fault::{Answer, Fault};
 use crate::helm::Helm;
+use crate::history::History;
 use crate::metrics::Metrics;
 use crate::plugins::{Plugin, Terms};
 use crate::registry::Registry;
 use crate::replicas::{Shards, Term};
-use crate::tracking::{Applies, Chain, Key, Tracker, Version};
-use budget::Spending;
-use listing::Listing;
+use crate::tracking::{Applies, Cause, Chain, Key, Tracker};
+use rehearsal::Rehearsal;
 
 /// Everything behind the door.
 pub struct Services {
@@ -45,16 +53,7 @@ pub struct Services {
     pub metrics: Arc<Metrics>,
     pub accounts: Accounts,
     pub events: RecentEvents,
-}
-
-/// One instance's use of the host.
-pub struct Session {
-    pub limits: Limits,
-    /// None while a plugin describes itself.
-    pub run: Option<Run>,
-    pub panic: Option<String>,
-    spent: Spending,
-    listings: HashMap<u32, Listing>,
+    pub history: History,
 }
 
 /// One reconcile of one key.
@@ -66,8 +65,10 @@ pub struct Run {
     /// The right to change anything. None in admission, which only reads.
     term: Option<Arc<Term>>,
     /// What woke the key.
-    pub causes: Vec<Option<Version>>,
+    pub causes: Vec<Cause>,
     pub trace: Trace,
+    /// Set for `oarlock diff`, in which nothing may change.
+    pub rehearsal: Option<Box<Rehearsal>>,
 }
 
 /// What a reconcile's calls mean for the next one.
@@ -77,6 +78,8 @@ pub struct Trace {
     pub must_retry: bool,
     /// A Helm job is running, and will wake the key.
     pub awaits_job: bool,
+    /// The latest write was not sent, because it changes nothing.
+    pub skipped_write: bool,
     pub last_fault: Option<Fault>,
     /// The deepest chain of writes that this reconcile added to.
     pub chain: Chain,
@@ -89,7 +92,11 @@ impl Run {
         let account = services.accounts.of(&plugin);
         let causes = services.tracker.with_notes(&key, |notes| std::mem::take(&mut notes.causes));
         let trace = Trace { charge: account.quota.clone().map(Charge::new), ..Trace::default() };
-        Self { services, plugin, key, account, term, causes, trace }
+        Self { services, plugin, key, account, term, causes, trace, rehearsal: None }
+    }
+
+    pub fn rehearsing(self) -> Self {
+        Self { rehearsal: Some(Box::default()), ..self }
     }
 
     fn term(&self) -> Answer<&Arc<Term>> {
@@ -99,72 +106,5 @@ impl Run {
 
     fn terms(&self) -> Arc<Terms> {
         self.plugin.terms()
-    }
-}
-
-impl Session {
-    pub fn reconciling(run: Run) -> Self {
-        Self { limits: run.terms().limits.clone(), run: Some(run), ..Self::describing(Limits::TENANT) }
-    }
-
-    pub fn describing(limits: Limits) -> Self {
-        Self { limits, run: None, panic: None, spent: Spending::default(), listings: HashMap::new() }
-    }
-
-    /// The outer error is a spent budget of this reconcile, which ends it. The inner one is for the plugin.
-    pub async fn call(&mut self, call: Call) -> Result<Answer<Option<Vec<u8>>>, Fault> {
-        self.spent.charge(&call, &self.limits)?;
-        let charge = self.run.as_mut().and_then(|run| run.trace.charge.as_mut());
-        charge.map_or(Ok(()), |charge| charge.add(call.tracked_size()))?;
-        let answer = self.dispatch(call).await;
-        match (&answer, &mut self.run) {
-            (Ok(Some(bytes)), _) => self.spent.charge_bytes(bytes.len(), &self.limits)?,
-            (Err(fault), Some(run)) => {
-                run.services.metrics.count_fault(run.key.plugin(), fault.class);
-                run.trace.must_retry |= fault.class == Class::Exhausted;
-                run.trace.last_fault = Some(fault.clone());
-            }
-            _ => {}
-        }
-        Ok(answer)
-    }
-
-    pub fn is_of_tenant(&self) -> bool {
-        self.run.as_ref().is_some_and(|run| !run.plugin.tenant.is_empty())
-    }
-
-    pub fn close_listing(&mut self, listing: u32) {
-        self.listings.remove(&listing);
-    }
-
-    async fn dispatch(&mut self, call: Call) -> Answer<Option<Vec<u8>>> {
-        let run =
-            self.run.as_mut().ok_or_else(|| Fault::not_granted("a plugin that is describing itself has no grant"));
-        match call {
-            Call::Log { level, message, fields } => run.iter().for_each(|run| run.log(level, &message, &fields)),
-            Call::Panic { message } => self.panic = Some(shorten(message, runtime::MAX_LINE_BYTES)),
-            Call::Now => return Ok(Some(runtime::now())),
-            Call::Random { count } => return run.and_then(|_| runtime::random(count)).map(Some),
-            Call::Settings => return run?.settings().map(Some),
-            Call::Get { at, name, options } => return run?.get(&at, &name, &options).await,
-            Call::List { at, options, listing } => {
-                let run = run?;
-                Listing::check_room(self.listings.len())?;
-                self.listings.insert(listing, run.list(at, &options).await?);
-            }
-            Call::NextPage { listing } => {
-                let listing = self.listings.get_mut(&listing).ok_or_else(|| Fault::invalid("no such listing"))?;
-                run?.check_may_list(&listing.at)?;
-                return Ok(listing.next_page());
-            }
-            Call::Write { verb, at, name, body, options } => return run?.write(verb, &at, name, &body, &options).await,
-            Call::Emit { at, name, event } => run?.emit(&at, &name, &event).await?,
-            Call::Members { options } => return run?.members(&options).map(Some),
-            Call::Member { name } => return run?.member(&name),
-            Call::Register { name, registration } => run?.register(&name, &registration).await?,
-            Call::Unregister { name } => run?.unregister(&name).await?,
-            Call::Helm { action, release, argument } => return run?.helm(action, release, &argument),
-        }
-        Ok(None)
     }
 }

@@ -35,7 +35,11 @@ pub struct KnownOptions(Mutex<HashMap<Box<[u8]>, ReadOptions>>);
 impl KnownOptions {
     pub fn of_get(&self, text: &[u8]) -> Answer<ReadOptions> {
         let options = self.of_list(text)?;
-        if options.has_selector { Err(Fault::invalid("bad read options: only a list takes selectors")) } else { Ok(options) }
+        if options.has_selector {
+            Err(Fault::invalid("bad read options: only a list takes selectors"))
+        } else {
+            Ok(options)
+        }
     }
 
     pub fn of_list(&self, text: &[u8]) -> Answer<ReadOptions> {

@@ -34,7 +34,10 @@ impl Run {
         let target = self.open(at, Use { verbs: &["get"], name, ..Use::default() })?;
         let ReadOptions { live, query, .. } = self.account.options.of_get(options)?;
         let name = ObjectName::new(&at.namespace, name);
-        let found = if live {
+        let found = if let Some(pretended) = self.rehearsal.as_ref().and_then(|rehearsal| rehearsal.get(&target, &name))
+        {
+            pretended
+        } else if live {
             self.fetch(&target.cluster, &target.resource, &name, self.terms().user.clone()).await?
         } else {
             self.get_cached(&target, &name, (!query.fields.is_whole()).then(|| query.clone())).await?
@@ -48,7 +51,6 @@ impl Run {
         name: &ObjectName,
         query: Option<Arc<Query>>,
     ) -> Answer<Option<Arc<Object>>> {
-        
         let watch = self.watch_for(target, name.namespace(), name.name(), &Selection::default())?;
         let lookup = Lookup { namespace: name.namespace(), name: Some(name), query, is_tracked: true };
         Ok(self.look_up(&watch, lookup).await?.pop())
@@ -62,17 +64,21 @@ impl Run {
         Ok(self.look_up(&source.watch, lookup).await?.pop().filter(|object| source.keep.matches(object)))
     }
 
-    pub(super) async fn list(&mut self, at: Collection, options: &[u8]) -> Answer<Listing> {
-        let target = self.open(&at, Use { verbs: &["list"], ..Use::default() })?;
+    pub(super) async fn list(&mut self, at: &Collection, options: &[u8]) -> Answer<Listing> {
+        let target = self.open(at, Use { verbs: &["list"], ..Use::default() })?;
         let ReadOptions { live, query, .. } = self.account.options.of_list(options)?;
         let objects = if live {
-            self.list_live(&target, &at.namespace, &query.selection).await?
+            Box::pin(self.list_live(&target, &at.namespace, &query.selection)).await?
         } else {
             let watch = self.watch_for(&target, &at.namespace, "", &query.selection)?;
             let lookup = Lookup { namespace: &at.namespace, name: None, query: Some(query.clone()), is_tracked: true };
             self.look_up(&watch, lookup).await?
         };
-        Ok(Listing::new(at, objects, query))
+        let objects = match &self.rehearsal {
+            Some(rehearsal) => rehearsal.list(&target, &at.namespace, &query.selection, objects),
+            None => objects,
+        };
+        Ok(Listing::new(at.clone(), objects, query))
     }
 
     fn watch_for(&self, target: &Target, namespace: &str, name: &str, selection: &Selection) -> Answer<Arc<Watch>> {
@@ -116,14 +122,16 @@ impl Run {
 
     async fn wait_for_sync(&self, watch: &Watch) {
         let Status::Syncing(since) = watch.status() else { return };
-        let (deadline, mut changes) = (since + SYNC_PATIENCE, watch.changes());
+        // A rehearsal gets no second run.
+        let patience = if self.rehearsal.is_some() { self.terms().limits.wall_time.0 } else { SYNC_PATIENCE };
+        let (deadline, mut changes) = (since + patience, watch.changes());
         let waiting = async {
             let _ = timeout_at(deadline, changes.wait_for(|status| !matches!(status, Status::Syncing(_)))).await;
             Ok(())
         };
         if deadline > Instant::now() {
             // If the cluster has no room for the wait, the read fails as not synced, and the watch wakes the key.
-            let _ = self.within_share(&watch.cluster, waiting).await;
+            let _ = Box::pin(self.within_share(&watch.cluster, waiting)).await;
         }
     }
 
@@ -162,7 +170,7 @@ impl Run {
         Ok(writes)
     }
 
-    async fn fetch(
+    pub(super) async fn fetch(
         &mut self,
         cluster: &Arc<Cluster>,
         resource: &Resource,
@@ -175,7 +183,7 @@ impl Run {
             served.check_namespace(name.namespace(), false)?;
             Reader { user, ..Reader::new(cluster, resource, served, timeout) }.get(name).await
         };
-        Ok(self.waiting_for_kind(cluster, resource, fetching).await?.map(Arc::new))
+        Ok(Box::pin(self.waiting_for_kind(cluster, resource, fetching)).await?.map(Arc::new))
     }
 
     async fn list_live(&mut self, target: &Target, namespace: &str, selection: &Selection) -> Answer<Vec<Arc<Object>>> {

@@ -1,6 +1,6 @@
-//! The calls that need no cluster: logs, time, randomness and settings.
+//! The calls that need no cluster: logs, randomness and settings.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::budget::LOG_LINE_OVERHEAD;
 use super::{Level, Run};
@@ -9,11 +9,6 @@ use crate::tracking::{Filter, Topic, log_key};
 
 const MAX_RANDOM_BYTES: u32 = 65_536;
 pub const MAX_LINE_BYTES: usize = 8192;
-
-pub fn now() -> Vec<u8> {
-    let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    u64::try_from(since_epoch.as_nanos()).unwrap_or(u64::MAX).to_le_bytes().into()
-}
 
 pub fn random(count: u32) -> Answer<Vec<u8>> {
     if count > MAX_RANDOM_BYTES {

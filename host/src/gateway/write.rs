@@ -21,7 +21,7 @@ const LATE_LANDING: Duration = Duration::from_secs(30);
 const NAME_ATTEMPTS: usize = 8;
 
 /// A write that the server accepted.
-struct Done {
+pub(super) struct Done {
     reply: String,
     /// None if the reply is not the object itself, as for a Status or a subresource's own kind.
     object: Option<Arc<Object>>,
@@ -33,11 +33,12 @@ impl Run {
         &mut self,
         verb: Verb,
         at: &Collection,
-        name: String,
+        name: &str,
         body: &[u8],
         options: &[u8],
     ) -> Answer<Option<Vec<u8>>> {
-        let mut write = Write::parse(verb, &at.namespace, name, body, json::argument(options, "write options")?)?;
+        let mut write =
+            Write::parse(verb, &at.namespace, name.into(), body, json::argument(options, "write options")?)?;
         // Only a review, such as SubjectAccessReview, is created without a name.
         if verb != Verb::Create || !write.options.subresource.is_empty() {
             check_segment(&write.name)?;
@@ -59,6 +60,9 @@ impl Run {
 
     async fn carry_out(&mut self, target: &Target, at: &Collection, write: &Write) -> Answer<String> {
         let name = &ObjectName::new(&at.namespace, &write.name);
+        if self.rehearsal.is_some() {
+            return self.rehearse(target, name, write).await;
+        }
         if write.options.dry_run || name.name().is_empty() {
             self.pace(write.verb).await?;
             return Ok(self.send(target, name, write).await?.into_json());
@@ -85,7 +89,10 @@ impl Run {
             self.trace.applies.get(&applied_key()).cloned().or_else(remembered)
         };
         let done = match before.clone().filter(|current| changes_nothing(write, current, last_apply)) {
-            Some(current) => Done { reply: String::new(), object: Some(current), is_created: false },
+            Some(current) => {
+                self.trace.skipped_write = true;
+                Done { reply: String::new(), object: Some(current), is_created: false }
+            }
             None => {
                 self.pace(write.verb).await?;
                 self.send_recorded(target, name, write, before.as_deref()).await?
@@ -190,7 +197,7 @@ impl Run {
         answer
     }
 
-    async fn send(&mut self, target: &Target, name: &ObjectName, write: &Write) -> Answer<Done> {
+    pub(super) async fn send(&mut self, target: &Target, name: &ObjectName, write: &Write) -> Answer<Done> {
         let (Target { cluster, resource, .. }, subresource) = (target, &write.options.subresource);
         let (request, timeout) = (self.signed(write.request(resource, name.namespace())?), self.request_timeout());
         let sending = async {
@@ -223,7 +230,7 @@ impl Run {
 }
 
 impl Done {
-    fn into_json(self) -> String {
+    pub(super) fn into_json(self) -> String {
         self.object.map_or(self.reply, |object| object.json().into())
     }
 }
@@ -245,7 +252,7 @@ fn changes_nothing(write: &Write, current: &Object, last_apply: impl FnOnce() ->
     })
 }
 
-fn effect_of(write: &Write, done: &Done) -> Effect {
+pub(super) fn effect_of(write: &Write, done: &Done) -> Effect {
     let ask_the_server = Effect::Unknown(Instant::now());
     match &done.object {
         // When the last finalizer goes, the reply shows the object as it was, although it is deleted.

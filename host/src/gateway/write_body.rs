@@ -27,7 +27,7 @@ pub enum PatchType {
     Strategic,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Options {
     pub subresource: String,
@@ -39,6 +39,7 @@ pub struct Options {
     propagation_policy: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Write {
     pub verb: Verb,
     pub name: String,
@@ -66,8 +67,6 @@ impl Write {
             Verb::Delete => json!({
                 "preconditions": {"uid": options.uid, "resourceVersion": options.resource_version},
                 "propagationPolicy": options.propagation_policy,
-                // The server ignores the query of a delete that has a body.
-                "dryRun": options.dry_run.then_some(["All"]),
             }),
             _ => serde_json::from_slice(body)
                 .map_err(|error| Fault::invalid(format!("the body is not JSON: {error}")))?,
@@ -79,7 +78,16 @@ impl Write {
             write.generate_name();
         }
         write.check_body(namespace)?;
-        Ok(write)
+        Ok(if write.options.dry_run { write.into_dry_run() } else { write })
+    }
+
+    pub fn into_dry_run(mut self) -> Self {
+        self.options.dry_run = true;
+        if self.verb == Verb::Delete {
+            // The server ignores the query of a delete that has a body.
+            self.body["dryRun"] = json!(["All"]);
+        }
+        self
     }
 
     /// The host picks the name that the server would, so that a create with an unknown outcome can be looked up.
@@ -163,6 +171,20 @@ impl Write {
                 merge_changes_nothing(&current.json(), &self.body)
             }
             _ => false,
+        }
+    }
+
+    /// Roughly what the server would make of an object: no defaults, no merged lists, and no JSON patch.
+    pub fn guess_result(&self, before: Option<Value>) -> Option<Value> {
+        match self.verb {
+            Verb::Delete => None,
+            Verb::Create | Verb::Update => Some(self.body.clone()),
+            _ if self.body.is_array() => before,
+            Verb::Patch | Verb::Apply => {
+                let mut after = before.unwrap_or_default();
+                json::merge(&mut after, &self.body);
+                Some(after)
+            }
         }
     }
 

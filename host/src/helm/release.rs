@@ -16,6 +16,7 @@ use crate::fault::{Answer, Fault};
 /// Each revision is a Secret that holds the whole chart.
 const KEPT_REVISIONS: &str = "--history-max=10";
 
+#[derive(Clone, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Release {
     pub cluster: String,
     pub namespace: String,

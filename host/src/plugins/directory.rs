@@ -9,7 +9,7 @@ use anyhow::bail;
 
 use super::files::{self, Signature};
 use super::shelf::Shelf;
-use super::{Loader, Plugin, check_ceiling};
+use super::{Loader, Plugin, Refusal, check_ceiling};
 use crate::config::Limits;
 use crate::fault::{Fault, shorten};
 use crate::folder_watch::FolderWatch;
@@ -26,6 +26,12 @@ struct File {
     waiting: Option<(Arc<Plugin>, Vec<u8>)>,
     /// The problem last reported, so that each is reported once.
     reported: Option<String>,
+}
+
+impl File {
+    fn running_version(&self) -> Option<String> {
+        self.running.as_ref().map(|plugin| format!("{} {}", plugin.id, plugin.manifest.version))
+    }
 }
 
 pub struct Directory {
@@ -57,6 +63,23 @@ impl Directory {
     }
 
     pub async fn scan(&mut self) {
+        self.load_changes().await;
+        let of_files = self.files.iter().filter_map(|(name, file)| {
+            Some(Refusal {
+                file: self.label(name),
+                error: file.reported.clone()?,
+                still_running: file.running_version(),
+            })
+        });
+        let own = self.reported.clone().map(|error| Refusal {
+            file: self.path.display().to_string(),
+            error,
+            still_running: None,
+        });
+        self.loader.refusals.lock().insert(self.tenant.clone(), own.into_iter().chain(of_files).collect());
+    }
+
+    async fn load_changes(&mut self) {
         let limits = self.loader.policy.current().limits(&self.tenant);
         let found = match files::list(&self.path) {
             Ok(found) => self.within_limit(found, limits.files),
@@ -185,8 +208,7 @@ impl Directory {
         let error = shorten(format!("{error:#}"), MAX_REPORT_BYTES);
         if file.reported.as_ref() != Some(&error) {
             self.loader.metrics.count_load(&self.tenant, "refused");
-            let still_running =
-                file.running.as_ref().map(|plugin| format!("{} {}", plugin.id, plugin.manifest.version));
+            let still_running = file.running_version();
             tracing::error!(file = self.label(name), error, still_running, "plugin file refused");
             file.reported = Some(error);
         }

@@ -1,5 +1,6 @@
 //! From a file's bytes to a plugin that can run.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -22,10 +23,34 @@ pub struct Loader {
     pub state: StateDir,
     pub metrics: Arc<Metrics>,
     /// Tenants load one at a time, beside the operator, which bounds the memory that compiling takes.
-    pub tenants_turn: Semaphore,
+    tenants_turn: Semaphore,
+    /// By the directory's tenant, which is empty for the operator's.
+    pub refusals: Mutex<BTreeMap<Arc<str>, Vec<Refusal>>>,
+}
+
+/// A file or a directory that cannot be used as it stands.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    pub file: String,
+    pub error: String,
+    /// The name and version of the plugin that came from it before.
+    pub still_running: Option<String>,
 }
 
 impl Loader {
+    pub fn new(sandbox: Arc<Sandbox>, policy: LivePolicy, state: StateDir, metrics: Arc<Metrics>) -> Self {
+        Self {
+            sandbox,
+            policy,
+            roster: Roster::default(),
+            state,
+            metrics,
+            tenants_turn: Semaphore::new(1),
+            refusals: Mutex::default(),
+        }
+    }
+
     pub async fn load(&self, tenant: &Arc<str>, bytes: &[u8], cache: &Path) -> anyhow::Result<Plugin> {
         let _turn = if tenant.is_empty() { None } else { Some(self.tenants_turn.acquire().await?) };
         let (digest, limits) = (state::digest(bytes), self.policy.current().limits(tenant));
@@ -64,18 +89,25 @@ async fn describe(
     Ok((program, manifest))
 }
 
+/// A plugin that a command was given.
+pub fn read_file(path: &Path, limits: &Limits) -> anyhow::Result<Vec<u8>> {
+    files::read(path, None, limits.file_size).with_context(|| format!("cannot read the plugin {}", path.display()))
+}
+
+/// Compiles a plugin for a command that runs no host.
+pub async fn load_alone(sandbox: &Sandbox, bytes: &[u8], limits: &Limits) -> anyhow::Result<(Program, Manifest)> {
+    describe(sandbox, bytes, &state::digest(bytes), tempfile::tempdir()?.path(), limits.clone()).await
+}
+
 /// The manifests in a directory, for commands that need no running host. Any bad file is an error.
 pub async fn describe_directory(directory: &Path, limits: &Limits) -> anyhow::Result<Vec<Manifest>> {
-    let (sandbox, cache) = (Sandbox::new(0)?, tempfile::tempdir()?);
+    let sandbox = Sandbox::new(0)?;
     let names =
         files::list(directory).with_context(|| format!("cannot read the plugin directory {}", directory.display()))?;
     let mut manifests = Vec::new();
     for path in names.keys().map(|name| directory.join(name)) {
-        let described = async {
-            let bytes = files::read(&path, None, limits.file_size)?;
-            describe(&sandbox, &bytes, &state::digest(&bytes), cache.path(), limits.clone()).await
-        };
-        manifests.push(described.await.with_context(|| format!("cannot load {}", path.display()))?.1);
+        let loaded = load_alone(&sandbox, &read_file(&path, limits)?, limits).await;
+        manifests.push(loaded.with_context(|| format!("cannot load {}", path.display()))?.1);
     }
     Ok(manifests)
 }

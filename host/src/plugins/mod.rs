@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use directory::Directory;
-pub use loader::{Loader, describe_directory};
+pub use loader::{Loader, Refusal, describe_directory, load_alone, read_file};
 pub use manifest::{Manifest, Reconciled};
 pub use terms::{Terms, check_ceiling};
 
@@ -108,6 +108,7 @@ pub async fn follow_tenants(loader: Arc<Loader>) {
             task.abort();
             let _ = task.await;
             loader.roster.remove(|plugin| *plugin.tenant == tenant);
+            loader.refusals.lock().remove(&*tenant);
         }
         for (name, tenant) in &policy.config.tenants {
             followed.entry(name.clone()).or_insert_with(|| {

@@ -10,7 +10,7 @@ use crate::config::{Limits, PluginConfig, Policy, Tenant, TenantPlugin};
 use crate::fault::Answer;
 use crate::grant::{Bounds, Grant, Placement, Rule};
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Terms {
     pub grant: Arc<Grant>,
     pub limits: Limits,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::config::Workers;

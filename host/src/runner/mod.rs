@@ -2,6 +2,8 @@
 
 mod capacity;
 mod oversight;
+pub mod rehearsal;
+mod report;
 mod sources;
 mod worker;
 
@@ -12,11 +14,9 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::FutureExt;
-use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use crate::admission;
 use crate::api::{ObjectName, Resource};
 use crate::cache::{Cache, Scope};
 use crate::clusters::{Cluster, Clusters};
@@ -24,14 +24,16 @@ use crate::config::{ConfigFile, LivePolicy, Policy, settings};
 use crate::fault::Fault;
 use crate::gateway::{Accounts, RecentEvents, Services};
 use crate::helm::Helm;
+use crate::history::History;
 use crate::metrics::{self, Metrics};
-use crate::plugins::{self, Directory, Loader, Roster};
+use crate::plugins::{self, Directory, Loader};
 use crate::probes::Probes;
 use crate::registry::{Registry, adoption};
 use crate::replicas::{Elector, Shards};
 use crate::sandbox::Sandbox;
 use crate::state::StateDir;
 use crate::tracking::Tracker;
+use crate::{admin, admission};
 use capacity::Capacities;
 use worker::Workers;
 
@@ -73,30 +75,36 @@ pub struct Setup {
     pub webhooks: Option<admission::Setup>,
     pub state: StateDir,
     pub probes: Arc<Probes>,
+    pub admin: Option<admin::Listener>,
 }
 
 /// `stop` resolves at each signal to stop. After the first, running reconciles may finish.
 pub async fn run(setup: Setup, mut stop: impl AsyncFnMut()) -> anyhow::Result<()> {
     let (total_workers, capacities) = (setup.policy.config.workers.total, Arc::new(Capacities::default()));
     let sandbox = Arc::new(Sandbox::new(total_workers + admission::MAX_REVIEWS_AT_ONCE)?);
-    let (services, roster) = (Arc::new(services(&setup, capacities.clone())?), Roster::default());
-    let Setup { plugins, config_file, layout, election, webhooks, state, probes, .. } = setup;
+    let Setup { hub, plugins, config_file, policy, layout, has_members, election, webhooks, state, probes, admin } =
+        setup;
+    let shards = election.as_ref().map_or_else(Shards::alone, |election| Shards::shared(election.shards));
+    let services = Arc::new(services(hub, policy, &layout, has_members, shards, &state, capacities.clone())?);
+    let loader = Arc::new(Loader::new(sandbox.clone(), services.policy.clone(), state, services.metrics.clone()));
+    let roster = loader.roster.clone();
     probes.serve_metrics(metrics::registry(services.clone(), roster.clone()));
-    let (policy, metrics) = (services.policy.clone(), services.metrics.clone());
-    let loader = Arc::new(Loader {
-        sandbox: sandbox.clone(),
-        policy,
-        roster: roster.clone(),
-        state,
-        metrics,
-        tenants_turn: Semaphore::new(1),
-    });
     let workers = Arc::new(Workers::new(services.clone(), sandbox, total_workers));
     let (loaded, stopping, handed_over) =
         (CancellationToken::new(), CancellationToken::new(), CancellationToken::new());
 
     let mut tasks = JoinSet::new();
     follow_hub(&mut tasks, &services, &layout)?;
+    if let Some(registry) = &services.registry {
+        tasks.spawn(adoption::follow(registry.clone(), adoption::watches(registry, &layout.secret_namespaces)?));
+    }
+    if let Some(admin) = admin {
+        tasks.spawn(admin.serve(admin::Host {
+            services: services.clone(),
+            loader: loader.clone(),
+            is_replica: election.is_some(),
+        }));
+    }
     tasks.spawn(services.policy.clone().follow(config_file));
     tasks.spawn(plugins::follow_tenants(loader.clone()));
     let (mut directory, has_loaded) = (Directory::new(loader.clone(), "", &plugins), loaded.clone());
@@ -150,27 +158,33 @@ pub async fn run(setup: Setup, mut stop: impl AsyncFnMut()) -> anyhow::Result<()
     Ok(())
 }
 
-fn services(setup: &Setup, capacities: Arc<Capacities>) -> anyhow::Result<Services> {
-    let unread =
-        setup.layout.settings.as_ref().map(|name| {
-            Err(Fault::unavailable(Fault::NOT_SYNCED, format!("the ConfigMap {name} has not been read yet")))
-        });
-    let policy = LivePolicy::new(Policy { settings: unread, ..setup.policy.clone() });
+fn services(
+    hub: Arc<Cluster>,
+    policy: Policy,
+    layout: &Layout,
+    has_members: bool,
+    shards: Shards,
+    state: &StateDir,
+    capacities: Arc<Capacities>,
+) -> anyhow::Result<Services> {
+    let unread = layout
+        .settings
+        .as_ref()
+        .map(|name| Err(Fault::unavailable(Fault::NOT_SYNCED, format!("the ConfigMap {name} has not been read yet"))));
+    let policy = LivePolicy::new(Policy { settings: unread, ..policy });
     let tracker = Arc::new(Tracker::new(move |group| capacities.of(group)));
-    let (clusters, cache) =
-        (Arc::new(Clusters::new(setup.hub.clone(), tracker.clone())), Arc::new(Cache::new(tracker.clone())));
-    let shards =
-        Arc::new(setup.election.as_ref().map_or_else(Shards::alone, |election| Shards::shared(election.shards)));
-    let open_registry = || {
-        Registry::new(&setup.layout.system_namespace, clusters.clone(), cache.clone(), policy.clone(), shards.clone())
-    };
+    let (clusters, cache) = (Arc::new(Clusters::new(hub, tracker.clone())), Arc::new(Cache::new(tracker.clone())));
+    let shards = Arc::new(shards);
+    let open_registry =
+        || Registry::new(&layout.system_namespace, clusters.clone(), cache.clone(), policy.clone(), shards.clone());
     let waker = tracker.clone();
     Ok(Services {
-        registry: setup.has_members.then(open_registry).transpose()?,
-        helm: Arc::new(Helm::new(policy.clone(), setup.state.join("charts"), move |key| waker.wake(key))),
+        registry: has_members.then(open_registry).transpose()?,
+        helm: Arc::new(Helm::new(policy.clone(), state.join("charts"), move |key| waker.wake(key, "a Helm job ended"))),
         metrics: Arc::new(Metrics::default()),
         accounts: Accounts::default(),
         events: RecentEvents::default(),
+        history: History::default(),
         policy,
         shards,
         clusters,
@@ -185,7 +199,6 @@ fn follow_hub(tasks: &mut JoinSet<()>, services: &Services, layout: &Layout) -> 
     tasks.spawn(clusters.clone().watch_hub());
     if let Some(registry) = registry {
         tasks.spawn(registry.clone().follow());
-        tasks.spawn(adoption::follow(registry.clone(), adoption::watches(registry, &layout.secret_namespaces)?));
     } else {
         clusters.set_complete(Ok(()));
         policy.set_secret_namespaces(BTreeSet::new());
@@ -225,7 +238,8 @@ async fn keep_house(services: Arc<Services>, probes: Arc<Probes>) {
         tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
         services.cache.stop_idle(services.policy.current().config.watch_linger.0);
         services.tracker.tidy(&services.cache);
-        services.tracker.queue.survey(|_, _, _| {});
+        services.tracker.queue.survey(|_, _| {});
+        services.history.shrink_to(services.policy.current().config.history);
         services.events.forget_old();
         probes.beat();
     }

@@ -76,7 +76,7 @@ impl Sources {
             for (id, cluster, reconciled) in wanted(plugin, &terms, &clusters) {
                 let source = match old.get(&id).filter(|source| Arc::ptr_eq(&source.plugin, plugin)) {
                     Some(source) => Ok(source.clone()),
-                    None => self.open(plugin, reconciled, cluster, &id.3),
+                    None => open(&services, plugin, reconciled, cluster, &id.3),
                 };
                 match source {
                     Ok(source) => {
@@ -138,37 +138,6 @@ impl Sources {
         true
     }
 
-    fn open(
-        &self,
-        plugin: &Arc<Plugin>,
-        reconciled: &Reconciled,
-        cluster: &Arc<Cluster>,
-        namespace: &str,
-    ) -> Answer<Arc<Source>> {
-        let Reconciled { resource, selection, fields, member_field, .. } = reconciled;
-        let keep = Keep { selection: selection.clone(), finalizers: plugin.manifest.finalizers.clone() };
-        let scope = Scope {
-            namespace: namespace.into(),
-            name: String::new(),
-            keep: resource.is_secret().then(|| keep.clone()),
-            payer: self.services.accounts.of(plugin).quota.clone(),
-        };
-        if !namespace.is_empty() {
-            tokio::spawn(report_if_cluster_scoped(plugin.id.clone(), cluster.clone(), resource.clone()));
-        }
-        let shards = &self.services.shards;
-        let lane = Lane { tenant: plugin.tenant.clone(), plugin: plugin.id.clone(), cluster: cluster.name.clone() };
-        Ok(Arc::new(Source {
-            origin: Arc::new(Origin { lane, cluster: cluster.id, kind: resource.to_string() }),
-            plugin: plugin.clone(),
-            watch: self.services.cache.watch(cluster, resource, scope)?,
-            keep,
-            fields: fields.clone(),
-            shards: shards.clone(),
-            member_field: member_field.clone().filter(|_| cluster.name.is_empty() && shards.count > 1),
-        }))
-    }
-
     fn forget_departed(&mut self, running: &Running, clusters: &[(Place, &Arc<Cluster>)]) {
         let Services { accounts, helm, policy, .. } = &*self.services;
         self.plugins.retain(|id, _| running.contains_key(id));
@@ -182,6 +151,37 @@ impl Sources {
             _ => false,
         });
     }
+}
+
+pub fn open(
+    services: &Services,
+    plugin: &Arc<Plugin>,
+    reconciled: &Reconciled,
+    cluster: &Arc<Cluster>,
+    namespace: &str,
+) -> Answer<Arc<Source>> {
+    let Reconciled { resource, selection, fields, member_field, .. } = reconciled;
+    let keep = Keep { selection: selection.clone(), finalizers: plugin.manifest.finalizers.clone() };
+    let scope = Scope {
+        namespace: namespace.into(),
+        name: String::new(),
+        keep: resource.is_secret().then(|| keep.clone()),
+        payer: services.accounts.of(plugin).quota.clone(),
+    };
+    if !namespace.is_empty() {
+        tokio::spawn(report_if_cluster_scoped(plugin.id.clone(), cluster.clone(), resource.clone()));
+    }
+    let shards = &services.shards;
+    let lane = Lane { tenant: plugin.tenant.clone(), plugin: plugin.id.clone(), cluster: cluster.name.clone() };
+    Ok(Arc::new(Source {
+        origin: Arc::new(Origin { lane, cluster: cluster.id, kind: resource.to_string() }),
+        plugin: plugin.clone(),
+        watch: services.cache.watch(cluster, resource, scope)?,
+        keep,
+        fields: fields.clone(),
+        shards: shards.clone(),
+        member_field: member_field.clone().filter(|_| cluster.name.is_empty() && shards.count > 1),
+    }))
 }
 
 async fn report_if_cluster_scoped(plugin: Arc<str>, cluster: Arc<Cluster>, resource: Resource) {
@@ -199,7 +199,7 @@ async fn report_if_cluster_scoped(plugin: Arc<str>, cluster: Arc<Cluster>, resou
 }
 
 /// What the manifest reconciles, as far as the grant lets it list that.
-fn wanted<'a>(
+pub fn wanted<'a>(
     plugin: &'a Plugin,
     terms: &Terms,
     clusters: &[(Place, &'a Arc<Cluster>)],

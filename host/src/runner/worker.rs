@@ -1,6 +1,5 @@
 //! Running keys: one reconcile each, and what follows from its end.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,16 +7,16 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::capacity::CRASHES_BEFORE_BACKOFF;
+use super::report::Report;
 use crate::fault::Class;
 use crate::gateway::{Collection, Run, Services, Session};
 use crate::plugins::Plugin;
 use crate::replicas::Pass;
-use crate::sandbox::{Crash, Request, Sandbox, Verdict};
+use crate::sandbox::{Request, Sandbox, Verdict};
 use crate::scheduler::{Next, Outcome};
 use crate::tracking::{Chain, Key, Source, log_key};
 
@@ -120,25 +119,24 @@ impl Workers {
                 return if run.trace.must_retry { Outcome::Failed } else { Outcome::Waiting }.into();
             }
         };
-        let (is_absent, started) = (request.object.is_none(), Instant::now());
-        let (verdict, session) =
-            self.sandbox.reconcile(&source.plugin.program, Session::reconciling(run), request).await;
-        let Some(run) = session.run else { return Outcome::Failed.into() };
-
-        self.report(key, &verdict, &run, started.elapsed());
+        let (is_absent, mut session) = (request.object.is_none(), Session::reconciling(run));
+        let report = Report::begin(&self.services, key, &source.plugin, &request, &mut session);
+        let (verdict, mut session) = self.sandbox.reconcile(&source.plugin.program, session, request).await;
+        let Some(run) = session.run.take() else { return Outcome::Failed.into() };
+        report.end(&verdict, &run, session);
         let next = self.conclude(key, &verdict, run);
         tracker.end(key, is_absent && next.outcome == Outcome::Settled);
-        self.count_crashes(&source.plugin, verdict.err()).await;
+        self.count_crashes(&source.plugin, verdict).await;
         next
     }
 
-    fn conclude(&self, key: &Key, verdict: &Result<Verdict, Crash>, Run { causes, mut trace, .. }: Run) -> Next {
+    fn conclude(&self, key: &Key, verdict: &Verdict, Run { causes, mut trace, .. }: Run) -> Next {
         let outcome = match verdict {
-            Ok(Verdict::Retry(_)) | Err(_) => Outcome::Failed,
+            Verdict::Retry(_) | Verdict::Crash(_) => Outcome::Failed,
             _ if trace.must_retry => Outcome::Failed,
-            Ok(Verdict::Again(delay)) => Outcome::Again(*delay),
+            Verdict::Again(milliseconds) => Outcome::Again(Duration::from_millis(*milliseconds)),
             _ if trace.awaits_job => Outcome::Waiting,
-            Ok(Verdict::Done | Verdict::Terminal(_)) => Outcome::Settled,
+            Verdict::Done | Verdict::Terminal(_) => Outcome::Settled,
         };
         // A key that lost a race goes on where it was, or it would repeat its Helm jobs.
         if !trace.awaits_job && trace.last_fault.as_ref().is_none_or(|fault| fault.class != Class::Conflict) {
@@ -175,30 +173,9 @@ impl Workers {
         Next { outcome, hold }
     }
 
-    fn report(&self, key: &Key, verdict: &Result<Verdict, Crash>, run: &Run, duration: Duration) {
-        let (outcome, error) = match verdict {
-            Ok(Verdict::Done) => ("done", None),
-            Ok(Verdict::Again(_)) => ("again", None),
-            Ok(Verdict::Retry(error)) => ("retry", Some(error)),
-            Ok(Verdict::Terminal(error)) => ("terminal", Some(error)),
-            Err(Crash(error)) => ("crash", Some(error)),
-        };
-        self.services.metrics.count_reconcile(key.plugin(), outcome, duration);
-        let is_routine = outcome == "retry" && run.trace.last_fault.as_ref().is_some_and(|fault| fault.is_momentary());
-        let failure = error.map(|error| BuildHasherDefault::<DefaultHasher>::default().hash_one(error));
-        let is_news = !is_routine
-            && self.services.tracker.with_notes(key, |notes| std::mem::replace(&mut notes.failure, failure) != failure);
-        match error {
-            Some(error) if is_news && run.may_log(error.len()) => {
-                log_key!(warn, key, outcome, error, "reconcile failed")
-            }
-            _ => log_key!(debug, key, outcome, error, micros = duration.as_micros() as u64, "reconciled"),
-        }
-    }
-
     /// A plugin that keeps crashing has one place in the queue, and the pause here holds that.
-    async fn count_crashes(&self, plugin: &Plugin, crash: Option<Crash>) {
-        let Some(Crash(error)) = crash else { return plugin.crashes.store(0, Relaxed) };
+    async fn count_crashes(&self, plugin: &Plugin, verdict: Verdict) {
+        let Verdict::Crash(error) = verdict else { return plugin.crashes.store(0, Relaxed) };
         let crashes = plugin.crashes.fetch_add(1, Relaxed) + 1;
         if crashes == CRASHES_BEFORE_BACKOFF {
             tracing::error!(plugin = &*plugin.id, crashes, error, "plugin keeps crashing; backing off");
@@ -210,7 +187,7 @@ impl Workers {
     }
 }
 
-fn request(key: &Key, source: &Source, object: Option<&crate::api::Object>) -> Request {
+pub fn request(key: &Key, source: &Source, object: Option<&crate::api::Object>) -> Request {
     let is_selected = object.is_some_and(|object| source.keep.selection.matches(object));
     Request {
         at: Collection::of_key(key, &source.watch.resource),

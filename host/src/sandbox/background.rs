@@ -44,7 +44,10 @@ impl Switch {
             }
             let (Some(threads), switch) = (&*THREADS, self.clone()) else { return work.await };
             let away = threads.spawn(async move { switch.poll_while(true, work.as_mut()).await.ok_or(work) });
-            match AbortOnDropHandle::new(away).await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic())) {
+            match AbortOnDropHandle::new(away)
+                .await
+                .unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+            {
                 Ok(done) => return done,
                 Err(unfinished) => work = unfinished,
             }

@@ -1,52 +1,38 @@
-//! What belongs to one instance: its session, its memory limit and an empty WASI.
-
-use std::time::Instant;
+//! What belongs to one instance: its session, its memory limit and where it runs.
 
 use wasmtime::ResourceLimiter;
-use wasmtime::component::ResourceTable;
-use wasmtime_wasi::p2::pipe::MemoryOutputPipe;
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::background::Switch;
+use super::wasi::Wasi;
 use crate::fault::{Answer, Fault};
 use crate::gateway::{Call, Level, Session};
 
-/// Open streams and timers. Language runtimes need a handful.
-const MAX_WASI_HANDLES: usize = 1024;
-const MAX_WASI_RANDOM_BYTES: u64 = 65_536;
 const FOREGROUND_TICKS: u32 = 2;
 
 pub struct Guest {
     pub session: Session,
     pub listings_made: u32,
     pub switch: Switch,
-    started: Instant,
     ticks: u32,
     memory_bytes: usize,
     /// Made on first use, because most plugins import no WASI.
-    wasi: Option<Box<Wasi>>,
-}
-
-struct Wasi {
-    context: WasiCtx,
-    handles: ResourceTable,
-    output: MemoryOutputPipe,
+    pub wasi: Option<Box<Wasi>>,
 }
 
 impl Guest {
     pub fn new(session: Session) -> Self {
-        Self { session, listings_made: 0, switch: Switch::default(), started: Instant::now(), ticks: 0, memory_bytes: 0, wasi: None }
+        Self { session, listings_made: 0, switch: Switch::default(), ticks: 0, memory_bytes: 0, wasi: None }
     }
 
     /// A tenant that computes for long gets only idle cores, until it would risk its wall time.
     pub fn note_tick(&mut self) {
         self.ticks = self.ticks.saturating_add(1);
-        let has_time = self.started.elapsed() < self.session.limits.wall_time.0 / 2;
+        let has_time = self.session.started.elapsed() < self.session.limits.wall_time.0 / 2;
         self.switch.set(self.session.is_of_tenant() && self.ticks > FOREGROUND_TICKS && has_time);
     }
 
     pub async fn call(&mut self, call: Call) -> Result<Answer<Option<Vec<u8>>>, Fault> {
-        if !matches!(call, Call::Now | Call::Random { .. }) {
+        if !call.is_ambient() {
             self.switch.come_back().await;
         }
         self.session.call(call).await
@@ -66,26 +52,6 @@ impl Guest {
             }
         }
         self.session
-    }
-}
-
-/// Clocks, randomness and output; no files, sockets, arguments or environment.
-impl WasiView for Guest {
-    fn ctx(&mut self) -> WasiCtxView<'_> {
-        let wasi = self.wasi.get_or_insert_with(|| {
-            let (output, mut handles) = (MemoryOutputPipe::new(self.session.limits.log_bytes.0), ResourceTable::new());
-            handles.set_max_capacity(MAX_WASI_HANDLES);
-            let context = WasiCtx::builder()
-                .stdout(output.clone())
-                .stderr(output.clone())
-                .max_random_size(MAX_WASI_RANDOM_BYTES)
-                .allow_tcp(false)
-                .allow_udp(false)
-                .allow_ip_name_lookup(false)
-                .build();
-            Box::new(Wasi { context, handles, output })
-        });
-        WasiCtxView { ctx: &mut wasi.context, table: &mut wasi.handles }
     }
 }
 

@@ -40,7 +40,7 @@ impl Guest {
     }
 
     /// For functions that have no error to return: any fault traps.
-    async fn insist(&mut self, call: Call) -> Result<Option<Json>> {
+    pub(super) async fn insist(&mut self, call: Call) -> Result<Option<Json>> {
         Ok(self.call(call).await??)
     }
 

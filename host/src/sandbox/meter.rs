@@ -72,7 +72,8 @@ impl Ticker {
     /// Zero stops the timer.
     fn set_interval(&self, interval: Timespec) {
         let setting = Itimerspec { it_interval: interval, it_value: interval };
-        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting).expect("the timer is open and the time is valid");
+        timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &setting)
+            .expect("the timer is open and the time is valid");
     }
 
     /// The CPU time includes the host's work on the guest's calls. The wall time also covers a guest
@@ -82,7 +83,6 @@ impl Ticker {
         limits: &Limits,
         work: impl Future<Output = wasmtime::Result<T>>,
     ) -> wasmtime::Result<T> {
-        
         let (mut work, mut used) = (pin!(work), Duration::ZERO);
         let metered = poll_fn(|context| {
             let (_computing, before) = (self.begin_computing(), thread_cpu_time());

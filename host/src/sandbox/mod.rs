@@ -6,13 +6,17 @@ mod guest;
 mod imports;
 mod interface;
 mod meter;
+mod wasi;
 
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use serde::{Deserialize, Serialize};
 use wasmtime::component::{Component, ComponentExportIndex, HasSelf, Linker};
-use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline};
+use wasmtime::{
+    Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline,
+};
 
 pub use interface::componentize;
 
@@ -49,6 +53,8 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 fn engine_config() -> Config {
     let mut config = Config::new();
     config.epoch_interruption(true);
+    // No report shows a guest's stack, and the tables for that would be a third of each plugin's memory.
+    config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
     config
 }
 
@@ -70,6 +76,7 @@ impl Program {
     }
 }
 
+#[derive(Clone)]
 pub struct Request {
     pub at: Collection,
     pub name: String,
@@ -77,11 +84,42 @@ pub struct Request {
     pub context: Vec<u8>,
 }
 
+/// How a reconcile ended. The names are part of the format of recordings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "outcome", content = "detail", rename_all = "camelCase")]
 pub enum Verdict {
     Done,
-    Again(std::time::Duration),
+    /// In milliseconds.
+    Again(u64),
     Retry(String),
     Terminal(String),
+    Crash(String),
+}
+
+impl Verdict {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Done => "done",
+            Self::Again(_) => "again",
+            Self::Retry(_) => "retry",
+            Self::Terminal(_) => "terminal",
+            Self::Crash(_) => "crash",
+        }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Done | Self::Again(_) => None,
+            Self::Retry(error) | Self::Terminal(error) | Self::Crash(error) => Some(error),
+        }
+    }
+
+    /// A plugin that has seen a Secret may quote it.
+    pub fn withhold_error(&mut self) {
+        if let Self::Retry(error) | Self::Terminal(error) | Self::Crash(error) = self {
+            *error = "withheld, because the reconcile used a Secret; the host's log has it".into();
+        }
+    }
 }
 
 /// Why an instance was stopped.
@@ -106,14 +144,16 @@ impl Sandbox {
             .max_unused_warm_slots(WARM_INSTANCES);
         // Resetting just the pages that an instance wrote is quicker than faulting them in again.
         if PoolingAllocationConfig::is_pagemap_scan_available() {
-            pool.pagemap_scan(Enabled::Auto).linear_memory_keep_resident(RESIDENT_BYTES).table_keep_resident(RESIDENT_BYTES);
+            pool.pagemap_scan(Enabled::Auto)
+                .linear_memory_keep_resident(RESIDENT_BYTES)
+                .table_keep_resident(RESIDENT_BYTES);
         }
         let engine = Engine::new(engine_config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
             .map_err(anyhow::Error::from)
             .context("cannot reserve address space for the sandbox: lift `ulimit -v`, or lower workers.total")?;
         let mut linker = Linker::new(&engine);
         bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
-        wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+        wasi::add_to_linker(&mut linker)?;
         Ok(Self { ticker: Arc::new(Ticker::start(&engine)?), engine, linker })
     }
 
@@ -152,12 +192,7 @@ impl Sandbox {
         result.map_err(|error| crash(&error, &store.data().session))
     }
 
-    pub async fn reconcile(
-        &self,
-        program: &Program,
-        session: Session,
-        request: Request,
-    ) -> (Result<Verdict, Crash>, Session) {
+    pub async fn reconcile(&self, program: &Program, session: Session, request: Request) -> (Verdict, Session) {
         let Request { at: Collection { cluster, api_version, resource, namespace }, name, object, context } = request;
         let collection = reconciler::Collection { cluster, api_version, resource, namespace };
         let request = reconciler::Request { collection, name, object, context };
@@ -173,12 +208,13 @@ impl Sandbox {
         };
         let (result, store) = switch.run(running).await;
         let session = store.into_data().finish().await;
-        let verdict = result.map_err(|error| crash(&error, &session)).map(|outcome| match outcome {
-            reconciler::Outcome::Done => Verdict::Done,
-            reconciler::Outcome::Again(milliseconds) => Verdict::Again(std::time::Duration::from_millis(milliseconds)),
-            reconciler::Outcome::Retry(message) => Verdict::Retry(shorten(message, MAX_MESSAGE_BYTES)),
-            reconciler::Outcome::Terminal(message) => Verdict::Terminal(shorten(message, MAX_MESSAGE_BYTES)),
-        });
+        let verdict = match result {
+            Ok(reconciler::Outcome::Done) => Verdict::Done,
+            Ok(reconciler::Outcome::Again(milliseconds)) => Verdict::Again(milliseconds),
+            Ok(reconciler::Outcome::Retry(message)) => Verdict::Retry(shorten(message, MAX_MESSAGE_BYTES)),
+            Ok(reconciler::Outcome::Terminal(message)) => Verdict::Terminal(shorten(message, MAX_MESSAGE_BYTES)),
+            Err(error) => Verdict::Crash(crash(&error, &session).0),
+        };
         (verdict, session)
     }
 

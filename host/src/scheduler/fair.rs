@@ -1,9 +1,9 @@
 //! Taking turns: between tenants, then their plugins, then those plugins' clusters.
 
-use std::collections::{VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 
 /// Whose turn a key takes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

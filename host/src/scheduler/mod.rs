@@ -5,5 +5,5 @@ mod queue;
 mod reads;
 
 pub use fair::{Group, Lane};
-pub use queue::{Next, Outcome, Queue, Urgency, Work};
+pub use queue::{Next, Outcome, Queue, Standing, Urgency, Work};
 pub use reads::Reads;

@@ -1,10 +1,10 @@
 //! A queue in which a key waits at most once and never runs twice at a time.
 
-use std::collections::{BTreeMap};
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::time::Duration;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -66,6 +66,44 @@ struct Entry {
     held: bool,
     forgotten: bool,
     failures: u32,
+    /// When `wanted` was last set anew.
+    wanted_since: Option<Instant>,
+    /// Whether it is, or last was, in line only because it was due.
+    is_timed: bool,
+}
+
+/// Where a key stands. The default is at rest.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Standing {
+    pub is_running: bool,
+    pub is_wanted: bool,
+    pub is_timed: bool,
+    pub is_held: bool,
+    /// Since it was wanted, for the run that is to come or else for the one under way.
+    pub waited: Duration,
+    pub due_in: Option<Duration>,
+    pub failures: u32,
+}
+
+impl Entry {
+    fn standing(&self, now: Instant) -> Standing {
+        let is_wanted = self.wanted.is_some();
+        Standing {
+            is_running: self.running,
+            is_wanted,
+            is_timed: self.is_timed,
+            is_held: self.held,
+            waited: self.wanted_since.filter(|_| is_wanted || self.running).map_or(Duration::ZERO, |since| now - since),
+            due_in: self.timer.map(|(alarm, _)| alarm - now),
+            failures: self.failures,
+        }
+    }
+
+    fn want(&mut self, urgency: Urgency, is_timed: bool) {
+        if self.wanted.replace(urgency).is_none() {
+            (self.wanted_since, self.is_timed) = (Some(Instant::now()), is_timed);
+        }
+    }
 }
 
 struct State<K> {
@@ -108,7 +146,7 @@ impl<K: Work> Queue<K> {
         let entry = state.entries.entry(key.clone()).or_default();
         entry.forgotten = false;
         if entry.wanted < Some(urgency) {
-            entry.wanted = Some(urgency);
+            entry.want(urgency, false);
             if !entry.running && !entry.held {
                 state.line_up(key, urgency);
                 self.changed.notify_one();
@@ -156,11 +194,16 @@ impl<K: Work> Queue<K> {
         self.changed.notify_one();
     }
 
-    /// Calls `visit` with each key that is not at rest, whether it waits to run, and whether it is failing.
-    pub fn survey(&self, mut visit: impl FnMut(&K, bool, bool)) {
+    /// Calls `visit` with each key that is not at rest.
+    pub fn survey(&self, mut visit: impl FnMut(&K, Standing)) {
+        let now = Instant::now();
         for (key, entry) in &self.state.lock().entries {
-            visit(key, entry.wanted.is_some() || entry.running, entry.failures > 0);
+            visit(key, entry.standing(now));
         }
+    }
+
+    pub fn standing(&self, key: &K) -> Standing {
+        self.state.lock().entries.get(key).map(|entry| entry.standing(Instant::now())).unwrap_or_default()
     }
 }
 
@@ -171,7 +214,8 @@ impl<K: Work> State<K> {
             self.timers.remove(&timer);
         }
         self.tickets += 1;
-        (entry.wanted, entry.ticket, entry.due) = (Some(urgency), Some(self.tickets), None);
+        entry.want(urgency, true);
+        (entry.ticket, entry.due) = (Some(self.tickets), None);
         let line = if urgency == Urgency::Edit { &mut self.edits } else { &mut self.backlog };
         line.push(&key.lane().groups(), (key.clone(), self.tickets));
     }

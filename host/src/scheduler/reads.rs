@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 
 /// Keys `K` read topics `T`. Each read has a filter `F` that says which changes to the topic matter.
 pub struct Reads<K, T, F> {
@@ -72,6 +72,17 @@ impl<K: Clone + Eq + Hash, T: Clone + Eq + Hash, F: PartialEq> Reads<K, T, F> {
     pub fn clear_where(&mut self, unwanted: impl Fn(&K) -> bool) {
         let keys: Vec<K> = self.topics.keys().filter(|key| unwanted(key)).cloned().collect();
         keys.iter().for_each(|key| self.clear(key));
+    }
+
+    /// What a key has read.
+    pub fn of(&self, key: &K) -> impl Iterator<Item = (&T, &F)> {
+        self.topics.get(key).into_iter().flatten().flat_map(move |topic| {
+            let filters = self.readers.get(topic).and_then(|readers| match readers {
+                Readers::One(_, filters) => Some(filters),
+                Readers::Many(readers) => readers.get(key),
+            });
+            filters.into_iter().flatten().map(move |filter| (topic, filter))
+        })
     }
 
     /// Adds the readers of a topic for which a change to it matters.

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 use tokio::time::Instant;
 
-use super::{Key, Version};
+use super::{Cause, Key, Version};
 use crate::api::ObjectName;
 use crate::clusters::ClusterId;
 
@@ -53,18 +53,11 @@ pub struct Loops {
 
 impl Loops {
     /// Notes a write that changed something. `fingerprint` stands for its body.
-    pub fn note(
-        &mut self,
-        key: &Key,
-        causes: &[Option<Version>],
-        made: Version,
-        verb: &'static str,
-        fingerprint: u64,
-    ) -> Chain {
+    pub fn note(&mut self, key: &Key, causes: &[Cause], made: Version, verb: &'static str, fingerprint: u64) -> Chain {
         let writer = (key.clone(), made.cluster, made.name.clone(), verb);
         let repeated = self.by_writer.get(&writer).filter(|last| last.fingerprint == fingerprint);
         let links = causes.iter().map(|cause| {
-            let cause = cause.as_ref()?;
+            let cause = cause.version()?;
             let is_same_object = (cause.cluster, &cause.name) == (made.cluster, &made.name);
             let rival = self.by_version.get(cause);
             let depth = rival.into_iter().chain(repeated.filter(|_| is_same_object)).map(|link| link.depth).max()?;

@@ -2,9 +2,12 @@
 //!
 //! Locks are taken in this order: a store or the member list, then `state`, then the queue.
 
+mod cause;
 mod key;
+
 mod loops;
 mod notes;
+mod survey;
 mod topic;
 
 use std::sync::Arc;
@@ -13,10 +16,11 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use cause::Cause;
 pub(crate) use key::log_key;
 pub use key::{Key, Origin, Source};
 pub use loops::{Chain, Loops};
-pub use notes::{Applied, Applies, Notes, Version};
+pub use notes::{Applied, Applies, Failure, Notes, Version};
 pub use topic::{Filter, Query, Topic};
 
 use crate::cache::{self, Cache, Change, Ledger, Status, Store, StoreId};
@@ -61,8 +65,8 @@ impl Tracker {
         self.state.lock().reads.note(key, topic, filter);
     }
 
-    pub fn wake(&self, key: &Key) {
-        self.deliver(&mut self.state.lock(), key, None, Urgency::Edit);
+    pub fn wake(&self, key: &Key, why: &'static str) {
+        self.deliver(&mut self.state.lock(), key, Cause::Other(why), Urgency::Edit);
     }
 
     pub fn announce(&self, topic: &Topic) {
@@ -153,7 +157,7 @@ impl Tracker {
             let (confirmed, has_missed_deletion) = ledger.into_confirmed(cache);
             self.with_notes(&key, |notes| notes.ledger.forget(&confirmed));
             if has_missed_deletion {
-                self.wake(&key);
+                self.wake(&key, "an object that it wrote was deleted");
             }
         }
         self.loops.lock().forget_old();
@@ -163,12 +167,15 @@ impl Tracker {
     }
 
     fn announce_to(&self, topics: &[Topic], matters: impl Fn(&Filter) -> bool) {
-        let (mut state, mut keys) = (self.state.lock(), HashSet::default());
-        topics.iter().for_each(|topic| state.reads.affected(topic, &matters, &mut keys));
-        keys.iter().for_each(|key| self.deliver(&mut state, key, None, Urgency::Backlog));
+        let mut state = self.state.lock();
+        for topic in topics {
+            let mut keys = Vec::new();
+            state.reads.affected(topic, &matters, &mut keys);
+            keys.iter().for_each(|key| self.deliver(&mut state, key, Cause::Topic(topic.clone()), Urgency::Backlog));
+        }
     }
 
-    fn deliver(&self, state: &mut State, key: &Key, cause: Option<Version>, urgency: Urgency) {
+    fn deliver(&self, state: &mut State, key: &Key, cause: Cause, urgency: Urgency) {
         if state.notes.entry(key.clone()).or_default().hear(cause) {
             self.queue.wake(key, urgency);
         }
@@ -205,9 +212,7 @@ impl cache::Observer for Tracker {
         }
         keys.extend(leaving.iter().cloned());
         for key in &keys {
-            let number = change.new.filter(|_| !leaving.contains(key)).map_or(0, |object| object.version);
-            let version = Version { cluster: store.cluster.id, name: change.name.clone(), number };
-            self.deliver(&mut state, key, Some(version), Urgency::Edit);
+            self.deliver(&mut state, key, Cause::of_change(store, change, !leaving.contains(key)), Urgency::Edit);
         }
     }
 

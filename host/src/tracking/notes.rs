@@ -1,9 +1,11 @@
 //! What the host remembers about a key between reconciles.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::Cause;
 use crate::api::ObjectName;
 use crate::cache::{Charge, Ledger, MAX_LAG};
 use crate::clusters::ClusterId;
@@ -32,14 +34,23 @@ pub struct Applied {
 /// Keyed by cluster, kind with subresource, and name.
 pub type Applies = HashMap<(ClusterId, String, ObjectName), Applied>;
 
+pub struct Failure {
+    pub at: jiff::Timestamp,
+    pub outcome: &'static str,
+    /// Shortened, or withheld.
+    pub message: String,
+    /// Of the whole message, so that a lasting failure is logged once.
+    pub fingerprint: u64,
+}
+
 #[derive(Default)]
 pub struct Notes {
     pub ledger: Ledger,
     pub applies: Applies,
-    /// The changes that woke the key since it last started. None stands for any other wake-up.
-    pub causes: Vec<Option<Version>>,
-    /// The failure last logged, so that a lasting one is logged once.
-    pub failure: Option<u64>,
+    /// What woke the key since it last started.
+    pub causes: Vec<Cause>,
+    /// Set until a reconcile succeeds.
+    pub failure: Option<Arc<Failure>>,
     /// Reconciles in a row that asked to run again at once.
     pub immediate_runs: u32,
     pub is_slowed: bool,
@@ -49,17 +60,17 @@ pub struct Notes {
     pub charge: Option<Charge>,
     quiet: HashMap<Version, Instant>,
     /// A write's event can overtake its reply, so events for that object wait here for the reply.
-    in_flight: Option<(ClusterId, ObjectName, Vec<Version>)>,
+    in_flight: Option<(ClusterId, ObjectName, Vec<Cause>)>,
 }
 
 impl Notes {
     /// Returns whether the key must run.
-    pub fn hear(&mut self, cause: Option<Version>) -> bool {
-        if let Some(version) = &cause {
+    pub fn hear(&mut self, cause: Cause) -> bool {
+        if let Some(version) = cause.version() {
             if let Some((cluster, name, early)) = &mut self.in_flight
                 && (*cluster, &*name) == (version.cluster, &version.name)
             {
-                early.push(version.clone());
+                early.push(cause);
                 return false;
             }
             if self.quiet.contains_key(version) {
@@ -68,8 +79,8 @@ impl Notes {
         }
         if self.causes.len() < MAX_CAUSES {
             self.causes.push(cause);
-        } else if cause.is_none() {
-            self.causes[0] = None;
+        } else if cause.version().is_none() {
+            self.causes[0] = cause;
         }
         true
     }
@@ -83,7 +94,7 @@ impl Notes {
     pub fn end_write(&mut self, quiet: Option<Version>) -> bool {
         self.quiet.extend(quiet.filter(|version| version.number > 0).map(|version| (version, Instant::now())));
         let early = self.in_flight.take().map(|(_, _, early)| early).unwrap_or_default();
-        early.into_iter().filter(|version| self.hear(Some(version.clone()))).count() > 0
+        early.into_iter().filter(|cause| self.hear(cause.clone())).count() > 0
     }
 
     /// Drops what has served its purpose, and returns whether anything is left.

@@ -1,12 +1,13 @@
 //! What a key can depend on.
 
+use std::fmt;
 use std::sync::Arc;
 
-use foldhash::{HashMap};
+use foldhash::HashMap;
 
 use crate::api::{Projection, Selection};
-use crate::cache::{Change, Slot, StoreId, Watch};
-use crate::clusters::Member;
+use crate::cache::{Change, Slot, Status, StoreId, Watch};
+use crate::clusters::{Member, display_name};
 use crate::grant::{Grant, Place};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +26,45 @@ pub enum Topic {
     /// A cluster that was too slow answers again.
     Answering(Arc<str>),
     Settings(Arc<str>),
+}
+
+impl fmt::Display for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Objects(..) => f.write_str("objects"),
+            Self::Status(_) => f.write_str("the state of a watch"),
+            Self::Identity(name) => write!(f, "the registration of cluster {}", display_name(name)),
+            Self::Cluster(name) => write!(f, "the state of cluster {}", display_name(name)),
+            Self::Members => f.write_str("the members"),
+            Self::Registry => f.write_str("whether the registry has been read"),
+            Self::Answering(name) => write!(f, "whether cluster {} answers in time", display_name(name)),
+            Self::Settings(_) => f.write_str("the plugin's settings"),
+        }
+    }
+}
+
+impl Topic {
+    /// What one read waits on, in words.
+    pub fn describe(&self, filter: &Filter) -> String {
+        let Filter::Objects(watch, query) = filter else { return self.to_string() };
+        let (resource, cluster) = (&watch.resource, display_name(&watch.cluster.name));
+        let list = |namespace: &str| match namespace {
+            "" => format!("the list of {resource} on {cluster}"),
+            _ => format!("the list of {resource} in {namespace} on {cluster}"),
+        };
+        let what = match self {
+            Self::Objects(_, Slot::Object(name)) => format!("{resource} {name} on {cluster}"),
+            Self::Objects(_, Slot::Namespace(namespace)) => list(namespace),
+            Self::Objects(_, Slot::Indexed(_, place)) => list(place.namespace()),
+            _ => match watch.status() {
+                Status::Failed(fault) => format!("the watch of {resource} on {cluster}, which fails: {fault}"),
+                _ => format!("the watch of {resource} on {cluster}, to sync"),
+            },
+        };
+        let Some(Query { selection, fields }) = query.as_deref() else { return what };
+        let selected = if selection.term_count() > 0 { format!(", matching {selection}") } else { String::new() };
+        format!("{what}{selected}{}", if fields.is_whole() { "" } else { ", in some fields" })
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]

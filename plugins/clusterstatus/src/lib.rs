@@ -57,7 +57,7 @@ impl Plugin for ClusterStatus {
             .reconcile(Source::hub(Namespace::TYPE).labels(&format!("{}=true", lifecycle::MANAGED_LABEL)))
             .finalizer(FINALIZER)
             .allow(Rule::hub([CLUSTER], [Verb::Patch]))
-            .allow(Rule::hub([CLUSTER], [Verb::Patch]).status())
+            .allow(Rule::hub([CLUSTER], [Verb::Replace]).status())
             .allow(Rule::hub([Namespace::TYPE], [Verb::Create, Verb::Delete]))
             .allow(Rule::hub([deployment::TYPE], [Verb::List]))
             .allow(Rule::hub([GIT_REPO, HELM_OP], [Verb::Get]))
@@ -73,7 +73,8 @@ impl Plugin for ClusterStatus {
                 .map(|()| Action::Done);
         }
         let settings: Settings = cx.settings()?;
-        let is_ours = |cluster: FleetCluster| cluster.label(SHARD_LABEL).unwrap_or_default() == settings.shard_id;
+        let is_ours =
+            |cluster: Object<Unused, Unused>| cluster.label(SHARD_LABEL).unwrap_or_default() == settings.shard_id;
         if !request.object()?.is_some_and(is_ours) {
             return Ok(Action::Done);
         }

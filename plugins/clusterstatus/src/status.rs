@@ -16,11 +16,16 @@ pub fn update(cx: &Context, cluster: &FleetCluster, settings: &Settings) -> Resu
         Ok(_) => set_condition(&mut status, "Processed", "", None, || cx.now()),
         Err(error) if error.is_momentary() => return counted,
         Err(error) => {
-            set_condition(&mut status, "Processed", &cap(&error.to_string(), MAX_ERROR_BYTES), Some("Error"), || cx.now())
+            set_condition(&mut status, "Processed", &cap(&error.to_string(), MAX_ERROR_BYTES), Some("Error"), || {
+                cx.now()
+            })
         }
     }
-    // Conditional on the version that was read, because the list of conditions is written whole.
-    cx.hub().api_of(CLUSTER).status().update(cluster, |cluster| cluster.status = status)?;
+    if status != cluster.status {
+        // Conditional on the version that was read. It costs the server less than a patch.
+        let changed = FleetCluster { metadata: cluster.metadata.clone(), spec: Unused {}, status };
+        cx.hub().api_of::<Unused>(CLUSTER).status().replace(&changed)?;
+    }
     counted
 }
 

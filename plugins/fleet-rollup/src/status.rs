@@ -43,7 +43,10 @@ impl Totals {
         let summary = rollup.summary();
         status["display"]["readyBundles"] = format!("{}/{}", summary["ready"], summary["desiredReady"]).into();
         let has_checked_in = !status["agent"]["lastSeen"].is_null();
-        status["display"]["state"] = json!(if has_checked_in { rollup.worst_state() } else { Some("WaitCheckIn") });
+        match if has_checked_in { rollup.worst_state() } else { Some("WaitCheckIn") } {
+            Some(state) => status["display"]["state"] = state.into(),
+            None => drop(status["display"].as_object_mut().map(|display| display.remove("state"))),
+        }
         status["summary"] = summary;
         status["resourceCounts"] = json!(self.resources());
         (status["desiredReadyGitRepos"], status["readyGitRepos"]) = (git_repos.count.into(), git_repos.ready.into());

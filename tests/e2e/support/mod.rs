@@ -1,7 +1,9 @@
 //! A fleet with a host on it, for one test.
 
+pub mod browser;
 pub mod chaos;
 pub mod charts;
+pub mod commands;
 pub mod puppet;
 pub mod shipped;
 pub mod widgets;

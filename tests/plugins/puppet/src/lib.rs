@@ -74,6 +74,19 @@ fn misbehave(step: &Value) -> Option<Value> {
         "allocate" => drop(black_box(vec![1u8; calls::number(step, "bytes")])),
         "trap" => core::arch::wasm32::unreachable(),
         "print" => drop(wasip2::cli::stdout::get_stdout().blocking_write_and_flush(b"printed\n")),
+        "draw" => {
+            use wasip2::random::{insecure, insecure_seed::insecure_seed, random};
+            let clocks = [runtime::now(), wasip2::clocks::wall_clock::now().nanoseconds.into(), monotonic_clock::now()];
+            let bytes =
+                [runtime::random_bytes(4).ok()?, random::get_random_bytes(4), insecure::get_insecure_random_bytes(4)];
+            return Some(json!([
+                clocks,
+                bytes,
+                random::get_random_u64(),
+                insecure::get_insecure_random_u64(),
+                insecure_seed()
+            ]));
+        }
         "look-around" => {
             use wasip2::sockets::{
                 network::IpAddressFamily, tcp_create_socket::create_tcp_socket, udp_create_socket::create_udp_socket,

@@ -83,6 +83,18 @@ impl Plugin for Sample {
             "secret" => report(seen(
                 target.api::<Secret>().namespace(widget.namespace()).get(name).map(|found| json!(found.is_some())),
             )?),
+            // As careless with a Secret as a plugin can be.
+            "leak" => {
+                let secrets = target.api::<Secret>().namespace(widget.namespace());
+                let secret = secrets.get(name)?.unwrap_or_default();
+                let plain: String =
+                    secret.data.iter().flatten().map(|(_, value)| String::from_utf8_lossy(&value.0)).collect();
+                cx.log(Level::Warn, &plain, &json!(secret));
+                secrets.apply(&json!({"metadata": {"name": "copy"}, "data": secret.data}))?;
+                maps.apply(&json!({"metadata": {"name": "copy"}, "data": {"plain": plain}}))?;
+                maps.create(&json!({"metadata": {"name": "bad", "labels": {"plain": format!("{plain}!")}}}))?;
+                Ok(Action::Done)
+            }
             // The live read lets a test hold the reconcile after its cached read.
             "get-then-wait" => {
                 let found = maps.get(name)?;
@@ -96,6 +108,10 @@ impl Plugin for Sample {
                 |_| maps.apply(&json!({"metadata": {"name": name}, "data": data})).map(|_| Action::Done),
                 |_| maps.get(name)?.map_or(Ok(true), |map| maps.delete(&map).map(|()| false)),
             ),
+            "create-then-read" => {
+                maps.create(&json!({"metadata": {"name": name}}))?;
+                report(json!({"found": maps.get(name)?.is_some(), "listed": maps.list()?.len()}))
+            }
             "two-writes" => {
                 maps.apply(&json!({"metadata": {"name": "first"}, "data": data}))?;
                 maps.apply(&json!({"metadata": {"name": "second"}, "data": data})).map(|_| Action::Done)
@@ -108,6 +124,10 @@ impl Plugin for Sample {
             }
             "later" => Ok(Action::Again(Duration::from_millis(widget.spec.size.unsigned_abs()))),
             "terminal" => Err(Error::terminal("this cannot work")),
+            "say" => {
+                cx.warn(name);
+                Err(Error::terminal(name))
+            }
             "panic" => panic!("the widget is {} too large", widget.spec.size),
             _ => Ok(Action::Done),
         }

@@ -1,0 +1,83 @@
+//! One object's reconciles.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::{Host, steps, view};
+use crate::api::ObjectName;
+use crate::gateway::{Call, Step};
+use crate::history::Record;
+use crate::scheduler::Standing;
+use crate::tracking::Key;
+
+/// One name can be a key on every cluster.
+const MAX_KEYS: usize = 20;
+const MAX_WAITS: usize = 200;
+
+impl Host {
+    pub(super) fn explain(&self, asked: &view::Question) -> view::Explanation {
+        let history = self.services.history.all();
+        let keys = self.find(asked, history.iter().map(|record| record.key.clone()));
+        let mut known: HashSet<&Key> = keys.iter().collect();
+        let writers = history.iter().filter(|record| record.tape.steps.iter().any(|step| writes(step, asked)));
+        let writers = writers.map(|record| &record.key).filter(|key| known.insert(key));
+        view::Explanation {
+            total: keys.len(),
+            written_by: writers.take(MAX_KEYS).map(|key| self.state_of(key)).collect(),
+            keys: keys.iter().take(MAX_KEYS).map(|key| self.history_of(key, &history)).collect(),
+        }
+    }
+
+    fn history_of(&self, key: &Key, history: &[Arc<Record>]) -> view::KeyHistory {
+        let mut records = history.iter().filter(|record| record.key == *key).peekable();
+        let mut waits_on = self.services.tracker.waits_of(key);
+        if waits_on.len() > MAX_WAITS {
+            let more = waits_on.drain(MAX_WAITS..).count();
+            waits_on.push(format!("and {more} more"));
+        }
+        waits_on.extend(records.peek().filter(|latest| latest.awaits_job).map(|_| "a Helm job".into()));
+        waits_on.insert(0, "the object itself".into());
+        view::KeyHistory {
+            key: self.state_of(key),
+            waits_on,
+            reconciles: records.map(|record| reconcile(record)).collect(),
+        }
+    }
+}
+
+/// Without discovery at hand, a kind goes by its plural or a singular that begins it.
+fn writes(step: &Step, asked: &view::Question) -> bool {
+    let Call::Write { at, name, body, .. } = &*step.call else { return false };
+    let begins_plural =
+        asked.kind.as_ref().is_some_and(|kind| at.resource.starts_with(kind.to_lowercase().trim_end_matches('y')));
+    matches!(step.answer, Some(Ok(_)))
+        && asked.fits_cluster(&at.cluster)
+        && (begins_plural || asked.fits_kind(&at.kind(), None))
+        && asked.fits_name(&ObjectName::new(&at.namespace, &Call::written_name(name, body)))
+}
+
+fn reconcile(record: &Record) -> view::Reconcile {
+    let mut woken_by: Vec<String> = record.causes.iter().map(ToString::to_string).collect();
+    woken_by.dedup();
+    match record.standing {
+        Standing { is_timed: true, failures: 0, .. } => woken_by.insert(0, "its own request to run again".into()),
+        Standing { is_timed: true, failures, .. } => woken_by = vec![format!("retry {failures}")],
+        _ if woken_by.is_empty() => {
+            woken_by.push("a start: of the plugin, its grant, its watch or this replica's shard".into())
+        }
+        _ => {}
+    }
+    view::Reconcile {
+        id: record.id,
+        at: format!("{:.3}", record.at),
+        version: record.version.to_string(),
+        digest: record.digest.clone(),
+        woken_by,
+        milliseconds: record.duration.as_secs_f64() * 1e3,
+        outcome: record.verdict.name().into(),
+        error: record.verdict.error().map(Into::into),
+        steps: steps::describe(&record.tape.steps),
+        omitted_steps: record.tape.omitted,
+        not_replayable: record.why_not_replayable().map(Into::into),
+    }
+}
