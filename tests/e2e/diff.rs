@@ -75,6 +75,7 @@ fn writes_that_depend_on_an_earlier_one_are_unchecked_and_the_key_reads_them() -
             json!({"resource": "namespaces", "namespace": "", "body": {"metadata": {"name": "new"}}}),
         ),
         step("objects.create", map("inside", "new", "1")),
+        step("objects.create", map("lost", "mistyped", "1")),
         step("objects.create", map("twice", "team-a", "1")),
         step("objects.patch", map("twice", "team-a", "2")),
         step("objects.create", map("old", "team-a", "1")),
@@ -93,7 +94,8 @@ fn writes_that_depend_on_an_earlier_one_are_unchecked_and_the_key_reads_them() -
     world.diff("script.wasm", &[])?.assert(1, &[
         "create namespaces new on (hub)\n",
         "create configmaps new/inside on (hub): unchecked, because it needs something that an earlier write would create",
-        "create configmaps team-a/twice on (hub)\n",
+        "create configmaps mistyped/lost on (hub): refused",
+"create configmaps team-a/twice on (hub)\n",
         "patch configmaps team-a/twice on (hub): unchecked, because it depends on an earlier write to this object",
         "- a: ",
         "+ a: ",

@@ -40,7 +40,7 @@ fn explain_says_what_woke_a_reconcile_what_it_did_and_what_the_key_waits_on() ->
     world.hub.until_seen("a", json!([]))?;
     host.until_idle()?;
     let list = [
-        "the list of configmaps in default on (hub), matching tier=web",
+        "the list of configmaps in default on (hub), by a selector",
         "default/a on (hub) was changed",
         "(tier=web) -> none",
     ];

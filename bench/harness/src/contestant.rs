@@ -11,6 +11,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::results::Sheet;
 use crate::usage;
 
 pub const OARLOCK: &str = "dist/oarlock";
@@ -78,8 +79,8 @@ fn built(path: &str) -> Result<Vec<u8>> {
 pub struct Entry {
     contestant: Contestant,
     commands: Vec<Command>,
-    /// How long Oarlock took to be ready with an empty state directory.
-    pub first_start: Option<Duration>,
+    /// The seconds and the peak MiB that Oarlock took to be ready with an empty state directory.
+    first_start: Option<[f64; 2]>,
     folder: TempDir,
 }
 
@@ -111,11 +112,13 @@ impl Entry {
             // Like its peers, it is compiled before the clock starts: by a first start that runs no plugin.
             let (started, mut first) =
                 (Instant::now(), Process::start(host()?.arg("--enable-controllers=-*"), &folder.join("first.log"))?);
+            let mut peak = 0f64;
             until_within(Duration::from_secs(600), "the plugins to compile", || {
                 first.check_running()?;
+                peak = peak.max(usage::with_children(&[first.id()]).into_iter().map(usage::peak_mebibytes).sum());
                 Ok(fs::read_to_string(&first.log)?.contains(r#""message":"ready""#).then_some(()))
             })?;
-            entry.first_start = Some(started.elapsed());
+            entry.first_start = Some([started.elapsed().as_secs_f64(), peak]);
         } else {
             for (number, job) in jobs.iter().enumerate() {
                 // Different programs share no pages, as different plugins do not.
@@ -131,6 +134,14 @@ impl Entry {
             }
         }
         Ok(entry)
+    }
+
+    pub fn note_first_start(&self, sheet: &mut Sheet) {
+        for (figure, value) in
+            ["first start s", "first start MiB"].into_iter().zip(self.first_start.into_iter().flatten())
+        {
+            sheet.note(self.contestant, figure, value);
+        }
     }
 
     pub fn path(&self, part: &str) -> PathBuf {

@@ -74,13 +74,17 @@ impl Stage {
         Ok(())
     }
 
-    /// Starts with no copies. Returns the converged contestant, and how long that took.
-    fn cold_start(&self, contestant: Contestant) -> Result<(Running, Stopwatch, f64)> {
+    /// Removes the copies.
+    fn reset(&self) -> Result<()> {
         self.hub.patch(ORIGINAL, &revision(0))?;
+        (0..self.members).try_for_each(|member| {
+            self.server(member).delete(copy_path(member).trim_end_matches("/settings")).map(drop)
+        })
+    }
+
+    /// Returns the converged contestant, and how long that took.
+    fn cold_start(&self, contestant: Contestant) -> Result<(Running, Stopwatch, f64)> {
         let mut stopwatch = Stopwatch::default();
-        for member in 0..self.members {
-            self.server(member).delete(copy_path(member).trim_end_matches("/settings"))?;
-        }
         self.servers.iter().try_for_each(|server| stopwatch.follow(server, "/api/v1/configmaps", POINTER))?;
         let entry = Entry::new(contestant, &self.hub.kubeconfig(), &[Job::named("fanout", &["fanout"])?])?;
         let mut running = stopwatch.time(&expect(0..self.members, 0), || entry.start())?;
@@ -93,18 +97,20 @@ impl Stage {
     fn edit(&self, running: &mut Running, stopwatch: &Stopwatch, first: usize, timed: usize) -> Result<Vec<Duration>> {
         let mut latencies = Vec::new();
         for edit in first..first + self.edits {
-            stopwatch.time_change(&expect(0..timed, edit), || self.hub.patch(ORIGINAL, &revision(edit)))?;
+            stopwatch.time(&expect(0..timed, edit), || self.hub.patch(ORIGINAL, &revision(edit)))?;
             latencies.extend(stopwatch.finish(|| running.check())?);
         }
         Ok(latencies)
     }
 
     fn take_turn(&self, plan: &Plan, sheet: &mut Sheet, contestant: Contestant) -> Result<()> {
+        let servers = [&self.hub, &self.servers[0], &self.servers[1]];
+        self.reset()?;
+        let writes_before = writes::count(&servers, &[])?;
         let (mut running, stopwatch, seconds) = self.cold_start(contestant)?;
         sheet.note(contestant, "cold start s", seconds);
 
-        let servers = [&self.hub, &self.servers[0], &self.servers[1]];
-        let (writes_before, cpu_before) = (writes::count(&servers, &[])?, running.cpu_milliseconds()?);
+        let cpu_before = running.cpu_milliseconds()?;
         let latencies = self.edit(&mut running, &stopwatch, 1, self.members)?;
         sheet.note(contestant, "CPU ms", (running.cpu_milliseconds()? - cpu_before) / latencies.len() as f64);
         sheet.note_latencies(contestant, &latencies);
@@ -112,7 +118,7 @@ impl Stage {
         let mut repairs = Vec::new();
         for member in (0..self.drifts).map(|drift| drift * 7 % self.members) {
             let drift = || self.server(member).patch(&copy_path(member), &revision("drifted"));
-            stopwatch.time_change(&expect([member].into_iter(), self.edits), drift)?;
+            stopwatch.time(&expect([member].into_iter(), self.edits), drift)?;
             repairs.extend(stopwatch.finish(|| running.check())?);
         }
         sheet.note(contestant, "repair p50 ms", percentile(&repairs, 0.5));
@@ -123,7 +129,12 @@ impl Stage {
             "writes",
             writes::count(&servers, &[])? - writes_before - (self.edits + self.drifts) as f64,
         );
-        sheet.note(contestant, "writes at rest", writes::at_rest(plan, &servers)?);
+        // With the large fleet, longer than the interval of Oarlock's health probes.
+        sheet.note(
+            contestant,
+            "writes at rest",
+            writes::at_rest(plan.size(if self.members > 20 { 11 } else { 3 }, 0), &servers)?,
+        );
         let copies = (0..self.members).map(|member| Ok(self.server(member).get(&copy_path(member))?["data"].take()));
         sheet.check_end_state(contestant, copies.collect::<Result<_>>()?)
     }
@@ -137,6 +148,7 @@ impl Stage {
             let kubeconfig = server.kubeconfig().replace(&format!(":{}", server.port()), &format!(":{}", proxy.port()));
             self.hub.store_kubeconfig(SYSTEM, &name(member), &kubeconfig)?;
         }
+        self.reset()?;
         let (mut running, stopwatch, _) = self.cold_start(Contestant::Oarlock)?;
         sheet.note(
             Contestant::Oarlock,

@@ -59,7 +59,7 @@ fn take_turn(
     hub.delete(MAPS)?;
     let expected = (0..count).map(|number| add_objects(hub, number)).collect::<Result<Vec<_>>>()?.concat();
     let (entry, mut stopwatch) = (Entry::new(contestant, &hub.kubeconfig(), jobs)?, Stopwatch::default());
-    entry.first_start.inspect(|time| sheet.note(contestant, "first start s", time.as_secs_f64()));
+    entry.note_first_start(sheet);
     stopwatch.follow(hub, MAPS, "/metadata/annotations/weight")?;
     let count_writes = || writes::count(&[hub], &[]);
     let writes_before = count_writes()?;
@@ -67,7 +67,7 @@ fn take_turn(
     sheet.note(contestant, "cold start s", longest(&stopwatch.finish(|| running.check())?));
     running.settle()?;
     sheet.note(contestant, "writes", count_writes()? - writes_before);
-    sheet.note(contestant, "writes at rest", writes::at_rest(plan, &[hub])?);
+    sheet.note(contestant, "writes at rest", writes::at_rest(plan.size(3, 0), &[hub])?);
     sheet.note(contestant, "steady MiB", running.mebibytes());
     let maps = hub.list(MAPS)?.into_iter().map(|map| json!([map["metadata"]["annotations"], map["data"]]));
     sheet.check_end_state(contestant, maps.collect())?;

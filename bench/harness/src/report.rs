@@ -98,6 +98,14 @@ fn comparisons(results: &Results) -> Vec<Comparison> {
         false,
     ));
 
+    rows.push(row(
+        ("rollup-small", "`clusterstatus`"),
+        "first start MiB",
+        "its peak memory, with the compiler, MiB",
+        None,
+        false,
+    ));
+
     let at_rest = |contestant| {
         let workloads = ROLLUPS.into_iter().chain(FANOUTS).chain([many]);
         vec![

@@ -128,7 +128,9 @@ impl Stage {
         let started = Instant::now();
         let flip = |change: usize| {
             std::thread::sleep((started + CHANGE_INTERVAL * change as u32).saturating_duration_since(Instant::now()));
-            let (cluster, position) = (change * 7 % self.clusters, change * 3 % BUNDLES.len());
+            // The same at every size: each Cluster is met twice, and then every other one recovers.
+            let (lap, place) = (change / (self.changes / 2), change % (self.changes / 2));
+            let (cluster, position) = (place * 7 % self.clusters, (place * 3 + lap * (place % 2)) % BUNDLES.len());
             let (is_ready, unready) = {
                 let mut unready = self.unready.lock();
                 let is_ready = !unready.insert((cluster, position)) && unready.remove(&(cluster, position));
@@ -138,7 +140,7 @@ impl Stage {
                 (expect_ready(cluster, BUNDLES.len() - unready), objects::readiness(cluster, position, is_ready));
             let path = format!("{}/status?fieldManager=fleetagent", deployment_path(cluster, position));
             stopwatch.until_done(&expected.0)?;
-            stopwatch.time_change(&[expected], || self.hub.patch(&path, &json!({"status": status})))
+            stopwatch.time(&[expected], || self.hub.patch(&path, &json!({"status": status}))).map(drop)
         };
         // The number of Clusters is a multiple of the agents', so each Cluster has one agent.
         std::thread::scope(|scope| {
@@ -155,7 +157,7 @@ impl Stage {
         let count_writes = || writes::count(&[&self.hub], &["bundledeployments"]);
         let writes_before = count_writes()?;
         let entry = Entry::new(contestant, &self.hub.kubeconfig(), &[Job::rollup()?])?;
-        entry.first_start.inspect(|time| sheet.note(contestant, "first start s", time.as_secs_f64()));
+        entry.note_first_start(sheet);
         let (mut running, stopwatch, seconds) = self.cold_start(entry)?;
         sheet.note(contestant, "cold start s", seconds);
 
@@ -166,7 +168,7 @@ impl Stage {
         sheet.note(contestant, "steady MiB", running.mebibytes());
         sheet.note(contestant, "peak MiB", running.peak_mebibytes());
         sheet.note(contestant, "writes", count_writes()? - writes_before);
-        sheet.note(contestant, "writes at rest", writes::at_rest(plan, &[&self.hub])?);
+        sheet.note(contestant, "writes at rest", writes::at_rest(plan.size(3, 0), &[&self.hub])?);
         drop(running);
 
         let mut clusters = self.hub.list(&collection("clusters", WORKSPACE))?;

@@ -42,23 +42,13 @@ impl Stopwatch {
         Ok(())
     }
 
-    /// Runs `cause`, and times each of these objects from then until it has the wanted value.
+    /// Runs `cause`, and times each of these objects from its start until it has the wanted value.
     pub fn time<T>(&self, expected: &[(String, Value)], cause: impl FnOnce() -> Result<T>) -> Result<T> {
         for (name, wanted) in expected {
             let lap = Lap { wanted: wanted.clone(), started: Instant::now(), ended: None };
             self.laps.lock().entry(name.clone()).or_default().push(lap);
         }
         cause()
-    }
-
-    /// As [`time`](Self::time), but from the moment that the server has accepted the change.
-    pub fn time_change(&self, expected: &[(String, Value)], change: impl FnOnce() -> Result<Value>) -> Result<()> {
-        self.time(expected, change)?;
-        let (accepted, mut laps) = (Instant::now(), self.laps.lock());
-        for (name, _) in expected {
-            laps.get_mut(name).and_then(|laps| laps.last_mut()).into_iter().for_each(|lap| lap.started = accepted);
-        }
-        Ok(())
     }
 
     /// Waits until this object has its value, so that it can be changed again.

@@ -22,8 +22,8 @@ pub fn count(servers: &[&Server], ignored: &[&str]) -> Result<f64> {
 }
 
 /// The writes in a time without changes.
-pub fn at_rest(plan: &crate::Plan, servers: &[&Server]) -> Result<f64> {
+pub fn at_rest(seconds: usize, servers: &[&Server]) -> Result<f64> {
     let before = count(servers, &[])?;
-    std::thread::sleep(Duration::from_millis(plan.size(3000, 200) as u64));
+    std::thread::sleep(Duration::from_secs(seconds as u64));
     Ok(count(servers, &[])? - before)
 }

@@ -45,15 +45,19 @@ impl Host {
     }
 }
 
-/// Without discovery at hand, a kind goes by its plural or a singular that begins it.
+/// Without discovery at hand, a kind goes by its plural or by a regular singular.
 fn writes(step: &Step, asked: &view::Question) -> bool {
-    let Call::Write { at, name, body, .. } = &*step.call else { return false };
-    let begins_plural =
-        asked.kind.as_ref().is_some_and(|kind| at.resource.starts_with(kind.to_lowercase().trim_end_matches('y')));
+    let Call::Write { at, name, body, options, .. } = &*step.call else { return false };
+    let kind = asked.kind.as_deref().unwrap_or_default().to_lowercase();
+    let endings = [("", "s"), ("", "es"), ("y", "ies")];
+    let is_singular = endings
+        .iter()
+        .any(|(one, many)| kind.strip_suffix(one).is_some_and(|stem| at.resource.strip_suffix(many) == Some(stem)));
     matches!(step.answer, Some(Ok(_)))
         && asked.fits_cluster(&at.cluster)
-        && (begins_plural || asked.fits_kind(&at.kind(), None))
+        && (is_singular || asked.fits_kind(&at.kind(), None))
         && asked.fits_name(&ObjectName::new(&at.namespace, &Call::written_name(name, body)))
+        && serde_json::from_slice::<serde_json::Value>(options).unwrap_or_default()["dryRun"] != true
 }
 
 fn reconcile(record: &Record) -> view::Reconcile {

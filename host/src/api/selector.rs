@@ -1,7 +1,6 @@
 //! Label and field selectors, evaluated in the host.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::Deserialize;
 
@@ -147,23 +146,12 @@ fn field_term(term: &str) -> Answer<(FieldPath, Test)> {
 pub struct Selection {
     pub labels: Selector,
     fields: Vec<(FieldPath, Test)>,
-    field_text: String,
-}
-
-impl fmt::Display for Selection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(format!("{},{}", self.labels.text, self.field_text).trim_matches(','))
-    }
 }
 
 impl Selection {
     pub fn new(labels: Selector, fields: &str) -> Answer<Self> {
         let terms = json::split_unescaped(check_size(fields)?, ',').into_iter().filter(|term| !term.is_empty());
-        Ok(Self {
-            labels,
-            field_text: fields.into(),
-            fields: check_count(terms.map(field_term).collect::<Answer<_>>()?, MAX_FIELD_TERMS)?,
-        })
+        Ok(Self { labels, fields: check_count(terms.map(field_term).collect::<Answer<_>>()?, MAX_FIELD_TERMS)? })
     }
 
     pub fn matches(&self, object: &Object) -> bool {

@@ -67,7 +67,8 @@ impl Totals {
     fn describe(&mut self, Rehearsed { key, planned, verdict, has_touched_secret }: &Rehearsed) -> String {
         let is_unchecked = |step: &&Planned| matches!(step.forecast, Forecast::Unchecked(_) | Forecast::NotRun);
         self.keys += 1;
-        self.changing += usize::from(planned.iter().any(|step| !matches!(step.forecast, Forecast::Refused(_))));
+        self.changing +=
+            usize::from(planned.iter().any(|step| !matches!(step.forecast, Forecast::Refused(_) | Forecast::NotRead)));
         self.failing += usize::from(verdict.error().is_some());
         self.unchecked += planned.iter().filter(is_unchecked).count();
         if planned.is_empty() && verdict.error().is_none() {
@@ -79,6 +80,7 @@ impl Totals {
                 Forecast::Checked => String::new(),
                 Forecast::Unchecked(reason) => format!(": unchecked, because {reason}"),
                 Forecast::NotRun => ": unchecked, because it has no dry run".into(),
+                Forecast::NotRead => ": not run, so what the key would do next is unknown".into(),
                 Forecast::Refused(fault) if *has_touched_secret => format!(": refused, {}", fault.reason),
                 Forecast::Refused(fault) => format!(": refused, {fault}"),
             };

@@ -11,7 +11,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::door::Use;
-use super::{Collection, Run, Verb};
+use super::{Collection, Forecast, Run, Verb};
 use crate::api::{Resource, Route, check_segment, json};
 use crate::clusters::Request;
 use crate::fault::{Answer, Fault, shorten};
@@ -62,7 +62,8 @@ impl Run {
             return Err(Fault::invalid("an Event needs the type Normal or Warning, and a short reason"));
         }
         if let Some(rehearsal) = &mut self.rehearsal {
-            rehearsal.leave_out(format!("emit an Event about {resource} {name} on {:?}", target.cluster));
+            rehearsal
+                .leave_out(format!("emit an Event about {resource} {name} on {:?}", target.cluster), Forecast::NotRun);
             return Ok(());
         }
         let services = self.services.clone();

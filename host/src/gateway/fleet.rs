@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Call, HelmAction, Run, Verb};
+use super::{Call, Forecast, HelmAction, Run, Verb};
 use crate::api::{Selector, check_segment, json};
 use crate::clusters::{HUB, Member};
 use crate::fault::{Answer, Class, Fault};
@@ -58,31 +58,45 @@ impl Run {
     }
 
     pub(super) async fn register(&mut self, name: &str, registration: &[u8]) -> Answer<()> {
-        let Some(registry) = self.registry("register", name)? else { return Ok(()) };
         let plugin = self.plugin.id.clone();
-        self.change_registry(async {
-            registry.register(name, json::argument(registration, "registration")?, &plugin).await
-        })
-        .await
+        let plan =
+            |registry: &Registry| registry.registering(name, json::argument(registration, "registration")?, &plugin);
+        let Some((registry, request)) = self.plan_change("register", name, plan)? else { return Ok(()) };
+        self.change_registry(registry.write(name, &request)).await
     }
 
     pub(super) async fn unregister(&mut self, name: &str) -> Answer<()> {
-        let Some(registry) = self.registry("unregister", name)? else { return Ok(()) };
         let plugin = self.plugin.id.clone();
-        self.change_registry(registry.unregister(name, &plugin)).await
+        let plan = |registry: &Registry| registry.own_uid(name, &plugin).map(Some);
+        let Some((registry, uid)) = self.plan_change("unregister", name, plan)? else { return Ok(()) };
+        self.change_registry(registry.remove(name, uid)).await
     }
 
-    /// None in a rehearsal.
-    fn registry(&mut self, action: &str, name: &str) -> Answer<Option<Arc<Registry>>> {
+    /// None if there is nothing to send: no change, or a rehearsal.
+    fn plan_change<T>(
+        &mut self,
+        action: &str,
+        name: &str,
+        plan: impl FnOnce(&Registry) -> Answer<Option<T>>,
+    ) -> Answer<Option<(Arc<Registry>, T)>> {
         if !self.terms().grant.registry {
             return Err(self.denial(format_args!("register or unregister members")));
         }
-        if let Some(rehearsal) = &mut self.rehearsal {
-            rehearsal.leave_out(format!("{action} the member {name}"));
-            return Ok(None);
-        }
-        let registry = self.services.registry.clone();
-        registry.map(Some).ok_or_else(|| Fault::not_granted("the host runs with --local, and has no members"))
+        self.term()?;
+        // While the registry cannot answer, nothing may announce that it does again.
+        let plan = |registry: &Registry| {
+            plan(registry).inspect_err(|fault| self.trace.must_retry |= fault.class == Class::Unavailable)
+        };
+        let planned = match self.services.registry.clone() {
+            Some(registry) => match plan(&registry)? {
+                Some(change) => Ok((registry, change)),
+                None => return Ok(None),
+            },
+            None => Err(Fault::not_granted("the host runs with --local, and has no members")),
+        };
+        let Some(rehearsal) = &mut self.rehearsal else { return planned.map(Some) };
+        rehearsal.leave_out(format!("{action} the member {name}"), Forecast::NotRun);
+        Ok(None)
     }
 
     async fn change_registry(&mut self, change: impl Future<Output = Answer<()>>) -> Answer<()> {
@@ -110,10 +124,8 @@ impl Run {
         };
         let cluster = self.ready_cluster(&release.cluster, member)?;
         if let Some(rehearsal) = &mut self.rehearsal {
-            rehearsal.leave_out(format!(
-                "{}, and go on with its result",
-                Call::Helm { action, release, argument: Vec::new() }
-            ));
+            let forecast = if action == HelmAction::Inspect { Forecast::NotRead } else { Forecast::NotRun };
+            rehearsal.leave_out(Call::Helm { action, release, argument: Vec::new() }.to_string(), forecast);
             return Ok(None);
         }
         let result = self.services.helm.start_or_join(&self.key, self.term()?.clone(), cluster, release, job);

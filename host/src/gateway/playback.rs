@@ -128,18 +128,20 @@ impl Playback {
                 }
             },
         };
-        self.has_reached_the_stop = step.answer.is_none();
+        self.has_reached_the_stop |=
+            step.answer.is_none() && self.steps.get(self.window.end).is_none_or(|write| write.answer.is_none());
         self.made.push(step.clone());
         step.answer.ok_or_else(stop)
     }
 
     /// A limit can stop a reconcile in any call, even one that needs no answer from the recording.
     fn is_the_stop(&mut self, call: &Call) -> bool {
-        let Some((stopped, repeats)) = self.stop.as_mut().filter(|(stopped, _)| **stopped == *call) else {
+        let has_made_all_writes = self.steps.get(self.window.end).is_none_or(|write| write.answer.is_none());
+        let Some((_, repeats)) = self.stop.as_mut().filter(|(stopped, _)| **stopped == *call) else {
             return false;
         };
         *repeats = repeats.saturating_sub(1);
-        *repeats == 0 && (!stopped.is_write() || self.window.end + 1 == self.steps.len())
+        *repeats == 0 && has_made_all_writes
     }
 
     fn find(&mut self, call: &Call) -> Option<usize> {
@@ -210,6 +212,18 @@ mod tests {
         let mut playback = Playback::new(recorded.into_iter().zip(b'0'..).map(step).collect(), 0);
         let answer = |call| playback.answer(Arc::new(call)).map_or('!', |answer| answer.unwrap().unwrap()[0].into());
         calls.into_iter().map(answer).collect()
+    }
+
+    #[test]
+    fn a_build_reaches_the_recorded_stop_only_after_all_earlier_writes() {
+        let printed = Call::Log { level: crate::gateway::Level::Info, message: String::new(), fields: Vec::new() };
+        let step = |(call, answer)| Step { at: Default::default(), call: Arc::new(call), answer, was_skipped: false };
+        let steps = [(write("{}"), Some(Ok(None))), (member("a"), None), (printed, Some(Ok(None)))].map(step);
+        for skipped in [0, 1] {
+            let mut playback = Playback::new(steps.to_vec(), 0);
+            steps[skipped..].iter().for_each(|step| drop(playback.answer(step.call.clone())));
+            assert_eq!(playback.has_reached_the_stop, skipped == 0);
+        }
     }
 
     #[test]

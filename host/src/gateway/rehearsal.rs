@@ -32,6 +32,8 @@ pub enum Forecast {
     Refused(Fault),
     /// It has no dry run.
     NotRun,
+    /// A read that needs a program to run, so that what follows from it is unknown.
+    NotRead,
 }
 
 /// By cluster and kind. None stands for a deleted object.
@@ -48,8 +50,8 @@ fn kind_of(target: &Target) -> (Arc<str>, String) {
 }
 
 impl Rehearsal {
-    pub(super) fn leave_out(&mut self, action: String) {
-        self.planned.push(Planned { action, forecast: Forecast::NotRun, versions: [None, None] });
+    pub(super) fn leave_out(&mut self, action: String, forecast: Forecast) {
+        self.planned.push(Planned { action, forecast, versions: [None, None] });
     }
 
     /// None unless an earlier write would have changed the object.
@@ -72,11 +74,21 @@ impl Rehearsal {
         all.into_values().flatten().filter(is_selected).collect()
     }
 
-    /// Whether the server may have missed something that an earlier write would have made, such as a namespace.
-    fn explains(&self, target: &Target, fault: &Fault) -> bool {
-        let misses_something = matches!(&*fault.reason, "NamespaceNotFound" | Fault::KIND_MISSING)
-            || (fault.reason == "Forbidden" && fault.message.contains("not found"));
-        misses_something && self.pretended.keys().any(|(cluster, _)| *cluster == target.cluster.name)
+    /// Whether the server missed something that an earlier write would have made.
+    fn explains(&self, target: &Target, name: &ObjectName, fault: &Fault) -> bool {
+        let kinds = self.pretended.iter().filter(|((cluster, _), _)| *cluster == target.cluster.name);
+        let mut made = kinds.flat_map(|((_, kind), objects)| {
+            objects.iter().filter(|(_, object)| object.is_some()).map(move |(name, _)| (&**kind, name.name()))
+        });
+        made.any(|made| match &*fault.reason {
+            "NamespaceNotFound" => made == ("namespaces", name.namespace()),
+            Fault::KIND_MISSING => {
+                made == ("customresourcedefinitions.apiextensions.k8s.io", &target.resource.to_string())
+            }
+            // Admission, as when a pod names a service account.
+            "Forbidden" => fault.message.contains(&format!("{:?} not found", made.1)),
+            _ => false,
+        })
     }
 }
 
@@ -122,7 +134,7 @@ impl Run {
             Some(_) => (Forecast::Unchecked("it depends on an earlier write to this object"), None),
             None => match self.send(target, name, &dry).await {
                 Ok(done) => (Forecast::Checked, Some(done)),
-                Err(fault) if rehearsal.explains(target, &fault) => {
+                Err(fault) if rehearsal.explains(target, name, &fault) => {
                     (Forecast::Unchecked("it needs something that an earlier write would create"), None)
                 }
                 Err(fault) => (Forecast::Refused(fault), None),
@@ -149,6 +161,7 @@ impl Run {
         if is_change || !is_of_the_object || !matches!(forecast, Forecast::Checked) {
             let part = if subresource.is_empty() { String::new() } else { format!(" ({subresource})") };
             let action = format!("{} {} {name} on {:?}{part}", write.verb.name(), target.resource, target.cluster);
+            let versions = if is_of_the_object { versions } else { [None, write.guess_result(None)] };
             rehearsal.planned.push(Planned { action, forecast, versions });
         }
         answer

@@ -156,6 +156,28 @@ mod tests {
     }
 
     #[test]
+    fn helm_and_tokens_count_as_secrets() {
+        let write = |resource: &str, options: &str| {
+            let at = Collection {
+                cluster: String::new(),
+                api_version: "v1".into(),
+                resource: resource.into(),
+                namespace: "a".into(),
+            };
+            Call::Write { verb: Verb::Create, at, name: "b".into(), body: Vec::new(), options: options.into() }
+        };
+        let release = crate::helm::Release { cluster: "a".into(), namespace: "b".into(), name: "c".into() };
+        let helm = Call::Helm { action: crate::gateway::HelmAction::Inspect, release, argument: Vec::new() };
+        let calls = [
+            helm,
+            write("serviceaccounts", r#"{"subresource": "token"}"#),
+            write("tokenreviews", ""),
+            write("serviceaccounts", ""),
+        ];
+        assert_eq!(calls.map(|call| call.touches_secret()), [true, true, true, false]);
+    }
+
+    #[test]
     fn a_tape_stays_in_its_bounds_and_keeps_no_content_from_before_or_after_a_secret() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);

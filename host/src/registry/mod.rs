@@ -202,6 +202,12 @@ impl Registry {
     }
 
     pub async fn register(self: &Arc<Self>, name: &str, registration: Registration, plugin: &str) -> Answer<()> {
+        let Some(request) = self.registering(name, registration, plugin)? else { return Ok(()) };
+        self.write(name, &request).await
+    }
+
+    /// The request that registers a member. None if it is registered just so.
+    pub fn registering(&self, name: &str, registration: Registration, plugin: &str) -> Answer<Option<Request>> {
         let Registration { secret_ref, labels, replace } = registration;
         check_dns_label("namespace", &secret_ref.namespace)
             .and(check_segment(&secret_ref.name))
@@ -216,7 +222,7 @@ impl Registry {
                 let has_label =
                     |(key, value)| held.metadata.labels.as_ref().and_then(|all| all.get(key)) == Some(value);
                 if held.spec.secret_ref == secret_ref && labels.iter().all(has_label) {
-                    return Ok(());
+                    return Ok(None);
                 }
                 body["metadata"]["uid"] = json!(held.metadata.uid);
                 Request::merge_patch(self.route(name, "")?, &body)
@@ -229,10 +235,10 @@ impl Registry {
                 ));
             }
         };
-        self.write(name, &request).await
+        Ok(Some(request))
     }
 
-    async fn write(self: &Arc<Self>, name: &str, request: &Request) -> Answer<()> {
+    pub async fn write(self: &Arc<Self>, name: &str, request: &Request) -> Answer<()> {
         let reply = self.send(request).await?;
         self.record(name, Effect::Written(Arc::new(Object::parse(&reply, API_VERSION, "MemberCluster")?)));
         Ok(())
@@ -243,6 +249,11 @@ impl Registry {
     }
 
     pub async fn unregister(self: &Arc<Self>, name: &str, plugin: &str) -> Answer<()> {
+        self.remove(name, self.own_uid(name, plugin)?).await
+    }
+
+    /// Fails unless this plugin registered the member.
+    pub fn own_uid(&self, name: &str, plugin: &str) -> Answer<String> {
         let held = self
             .find(name)?
             .ok_or_else(|| Fault::new(Class::NotFound, "NotFound", format!("a member named {name} does not exist")))?;
@@ -251,7 +262,10 @@ impl Registry {
                 "plugin {plugin} may not unregister {name}, which it did not register"
             )));
         }
-        let uid = held.metadata.uid.unwrap_or_default();
+        Ok(held.metadata.uid.unwrap_or_default())
+    }
+
+    pub async fn remove(self: &Arc<Self>, name: &str, uid: String) -> Answer<()> {
         self.send(&Request::new(
             Method::DELETE,
             self.route(name, "")?,

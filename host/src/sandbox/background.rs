@@ -36,13 +36,19 @@ impl Switch {
         }
     }
 
-    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> T {
+    /// What `on_leaving` returns is kept in the foreground while the work is away.
+    pub async fn run<T: Send + 'static, G>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+        on_leaving: impl Fn() -> G,
+    ) -> T {
         let mut work = Box::pin(work);
         loop {
             if let Some(done) = self.poll_while(false, work.as_mut()).await {
                 return done;
             }
             let (Some(threads), switch) = (&*THREADS, self.clone()) else { return work.await };
+            let _kept = on_leaving();
             let away = threads.spawn(async move { switch.poll_while(true, work.as_mut()).await.ok_or(work) });
             match AbortOnDropHandle::new(away)
                 .await
@@ -82,6 +88,6 @@ mod tests {
             switch.come_back().await;
             [first, second, is_idle_class()]
         });
-        assert_eq!(switch.run(inner(switch.clone())).await, [false, true, false]);
+        assert_eq!(switch.run(inner(switch.clone()), || ()).await, [false, true, false]);
     }
 }

@@ -13,6 +13,7 @@ pub struct Guest {
     pub session: Session,
     pub listings_made: u32,
     pub switch: Switch,
+    /// Since its last call, because others' ticks also pass while it waits in one.
     ticks: u32,
     memory_bytes: usize,
     /// Made on first use, because most plugins import no WASI.
@@ -33,6 +34,7 @@ impl Guest {
 
     pub async fn call(&mut self, call: Call) -> Result<Answer<Option<Vec<u8>>>, Fault> {
         if !call.is_ambient() {
+            self.ticks = 0;
             self.switch.come_back().await;
         }
         self.session.call(call).await

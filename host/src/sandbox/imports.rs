@@ -164,6 +164,10 @@ impl runtime::Host for Guest {
     }
 
     async fn random_bytes(&mut self, count: u32) -> Reply<Vec<u8>> {
+        // Language runtimes cannot start without WASI's, so only this way to them can be closed.
+        if self.session.run.is_none() && self.session.playback.is_none() {
+            return Ok(Err(to_wit(Fault::not_granted("a plugin that is describing itself has no grant"))));
+        }
         self.ask(Call::Random { count }, Option::unwrap_or_default).await
     }
 

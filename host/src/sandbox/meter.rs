@@ -4,11 +4,12 @@ use std::future::poll_fn;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use rustix::io::{Errno, read};
 use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create,
@@ -26,17 +27,20 @@ const TICK: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
 /// then no thread is woken.
 pub struct Ticker {
     timer: Arc<OwnedFd>,
-    computing: Mutex<usize>,
+    /// No lock, which a background thread could hold while it waits for a core.
+    computing: AtomicUsize,
 }
 
-struct Computing<'a>(&'a Ticker);
+pub struct Computing<'a>(&'a Ticker);
 
 impl Drop for Computing<'_> {
     fn drop(&mut self) {
-        let mut computing = self.0.computing.lock();
-        *computing -= 1;
-        if *computing == 0 {
+        if self.0.computing.fetch_sub(1, SeqCst) == 1 {
             self.0.set_interval(Timespec::default());
+            // Another may have started the timer just before that.
+            if self.0.computing.load(SeqCst) > 0 {
+                self.0.set_interval(TICK);
+            }
         }
     }
 }
@@ -57,13 +61,11 @@ impl Ticker {
                 engine.increment_epoch();
             }
         })?;
-        Ok(Self { timer, computing: Mutex::new(0) })
+        Ok(Self { timer, computing: AtomicUsize::new(0) })
     }
 
-    fn begin_computing(&self) -> Computing<'_> {
-        let mut computing = self.computing.lock();
-        *computing += 1;
-        if *computing == 1 {
+    pub fn begin_computing(&self) -> Computing<'_> {
+        if self.computing.fetch_add(1, SeqCst) == 0 {
             self.set_interval(TICK);
         }
         Computing(self)

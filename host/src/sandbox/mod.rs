@@ -206,7 +206,7 @@ impl Sandbox {
             };
             (ticker.within(&limits, calling).await, store)
         };
-        let (result, store) = switch.run(running).await;
+        let (result, store) = switch.run(running, || self.ticker.begin_computing()).await;
         let session = store.into_data().finish().await;
         let verdict = match result {
             Ok(reconciler::Outcome::Done) => Verdict::Done,

@@ -62,7 +62,8 @@ impl Topic {
             },
         };
         let Some(Query { selection, fields }) = query.as_deref() else { return what };
-        let selected = if selection.term_count() > 0 { format!(", matching {selection}") } else { String::new() };
+        // Without the selector itself, which a plugin may have made from a Secret.
+        let selected = if selection.term_count() > 0 { ", by a selector" } else { "" };
         format!("{what}{selected}{}", if fields.is_whole() { "" } else { ", in some fields" })
     }
 }

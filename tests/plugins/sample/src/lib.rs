@@ -89,6 +89,7 @@ impl Plugin for Sample {
                 let secret = secrets.get(name)?.unwrap_or_default();
                 let plain: String =
                     secret.data.iter().flatten().map(|(_, value)| String::from_utf8_lossy(&value.0)).collect();
+                maps.labels(&format!("plain={plain}")).list()?;
                 cx.log(Level::Warn, &plain, &json!(secret));
                 secrets.apply(&json!({"metadata": {"name": "copy"}, "data": secret.data}))?;
                 maps.apply(&json!({"metadata": {"name": "copy"}, "data": {"plain": plain}}))?;
