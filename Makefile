@@ -7,6 +7,8 @@ export CC := $(ARCH)-conda-linux-gnu-cc
 export AR := $(ARCH)-conda-linux-gnu-ar
 export CARGO_TARGET_$(shell uname -m | tr a-z A-Z)_UNKNOWN_LINUX_GNU_LINKER := $(CC)
 export CGO_ENABLED := 0
+# The host embeds the Python SDK's folder.
+export PYTHONDONTWRITEBYTECODE := 1
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 CARGO := "$(TOOLS)/env/bin/cargo"
@@ -18,22 +20,36 @@ BIOME := biome check --error-on-warnings --indent-style=space --line-width=120 h
 NATIVE := --release --workspace $(CARGO_FLAGS)
 WASM := --profile plugin --target wasm32-unknown-unknown
 MODULES := target/wasm32-unknown-unknown/plugin
+GO_MODULES := bench/go sdk/go examples/namespace-baseline tests/plugins/conformance/go
+MYPY := MYPYPATH=sdk/python:target/bindings mypy --strict --follow-imports=silent --cache-dir=target/mypy
 SHIPPED := remotecluster clusterstatus chaosmonitor
 
 # $(call plugins,CRATES,FOLDER) builds crates and wraps each into FOLDER/CRATE.wasm.
 plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
-	for name in $(1); do dist/oarlock componentize $(MODULES)/$$name.wasm -o $(2)/$$name.wasm || exit; done
+	for name in $(1); do dist/oarlock componentize $(MODULES)/$$(echo $$name | tr - _).wasm -o $(2)/$$name.wasm || exit; done
 
 .NOTPARALLEL:
-.PHONY: build demo test test-system soak bench lint fmt tools examples clean
+.PHONY: build install dist compat demo test test-system soak bench lint fmt tools examples clean
 
 build: tools
 	$(CARGO) build $(NATIVE) --bins
 	install -D target/release/oarlock dist/oarlock
+	@# conda's linker names its own folder, which is gone wherever the binary is taken.
+	patchelf --remove-rpath dist/oarlock
 	$(call plugins,$(SHIPPED),dist/plugins)
 
 examples: build
-	$(call plugins,copier,target/plugins)
+	$(call plugins,copier secret-fanout,target/plugins)
+	dist/oarlock build examples/namespace-baseline -o target/plugins
+	dist/oarlock build examples/image-policy -o target/plugins
+
+PREFIX := /usr/local
+install: build
+	scripts/install.sh "$(DESTDIR)$(PREFIX)"
+
+dist: build
+	name=oarlock-$$(dist/oarlock --version | cut -d ' ' -f 2)-linux-$(ARCH) && rm -rf target/$$name && \
+	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name.tar.gz $$name
 
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
 demo: build
@@ -45,13 +61,21 @@ demo: build
 
 # TEST=WORD runs only the tests with that word in their name.
 # OARLOCK_UPSTREAM_CRDS=FOLDER runs the plugins' tests on the real CRDs, as docs/development.md describes.
-test: examples .tools/helm3/.installed
-	$(call plugins,sample puppet,target/plugins)
+test: examples dist .tools/helm3/.installed
+	$(call plugins,sample puppet conformance,target/plugins)
+	for name in go python; do dist/oarlock build tests/plugins/conformance/$$name -o target/plugins/conformance-$$name.wasm || exit; done
+	$(if $(TEST),,go -C sdk/go test ./... && pytest -q -p no:cacheprovider sdk/python)
 	$(CARGO) test $(NATIVE) --no-fail-fast $(TEST)
 
 # The tests that need chromedriver, Chromium and promtool on PATH.
 test-system:
 	$(MAKE) test TEST="--test e2e -- --ignored"
+
+# Runs the test plugins of an earlier commit on today's host: by default, of the first with all three SDKs.
+FROM = $(shell git log --diff-filter=A --format=%H -- tests/e2e/conformance.rs | tail -n 1)
+compat: build
+	tests=$$(scripts/build-earlier-plugins.sh "$(FROM)" target/earlier) && \
+	OARLOCK_TEST_PLUGINS=target/earlier $(CARGO) test $(NATIVE) --test e2e -- $$tests
 
 # The tests include a short run. OARLOCK_SEED picks another sequence of faults.
 STEPS := 300
@@ -69,13 +93,19 @@ lint: tools
 	$(FMT) --all --check
 	$(CLIPPY) --workspace --all-targets -- -D warnings
 	$(CLIPPY) --target wasm32-unknown-unknown -p puppet -- -D warnings
-	! gofmt -l bench/go | grep .
-	go -C bench/go vet .
+	rustfmt --check --edition 2024 host/templates/rust/src/lib.rs
+	! gofmt -l $(GO_MODULES) host/templates/go | grep .
+	for module in $(GO_MODULES); do go -C $$module vet ./... || exit; done
+	GOOS=wasip1 GOARCH=wasm go -C sdk/go vet ./...
+	ruff format --no-cache --check . && ruff check --no-cache .
+	rm -rf target/bindings && componentize-py -q -d wit -w admitting-plugin bindings target/bindings
+	$(MYPY) sdk/python/oarlock examples/image-policy/plugin.py && $(MYPY) host/templates/python/plugin.py
 	$(BIOME)
 
 fmt: tools
 	$(FMT) --all
-	gofmt -w bench/go
+	gofmt -w $(GO_MODULES) host/templates/go
+	ruff check --no-cache --select I --fix . && ruff format --no-cache .
 	$(BIOME) --write
 
 tools: .tools/env/.installed

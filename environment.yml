@@ -12,3 +12,11 @@ dependencies:
   - kubernetes-client=1.34.3
   - etcd=3.4.16
   - kubernetes-helm=4.2.0
+  - patchelf=0.19.2
+  - python=3.11
+  - mypy=2.3.0
+  - pytest=9.1.1
+  - ruff=0.16.9
+  - pip
+  - pip:
+      - componentize-py==0.25.1

@@ -65,7 +65,7 @@ rbac:
       verbs: [get, list, watch, patch]
     - apiGroups: [fleet.cattle.io]
       resources: [clusters/status]
-      verbs: [patch]
+      verbs: [update]
     - apiGroups: [fleet.cattle.io]
       resources: [bundledeployments, gitrepos, helmops]
       verbs: [get, list, watch]

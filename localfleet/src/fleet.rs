@@ -83,6 +83,11 @@ impl Fleet {
 
     /// Starts servers side by side, and waits until all are ready.
     pub fn add<const N: usize>(self: &Arc<Self>, names: [&str; N]) -> Result<[Server; N]> {
+        self.add_all(names)?.try_into().map_err(|_| anyhow::anyhow!("one server for each name"))
+    }
+
+    /// As [`add`](Self::add), for any number.
+    pub fn add_all<'a>(self: &Arc<Self>, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Server>> {
         let mut servers = Vec::new();
         for name in names {
             let port = free_port()?;
@@ -99,7 +104,7 @@ impl Fleet {
             servers.push(server);
         }
         servers.iter().try_for_each(Server::until_ready)?;
-        servers.try_into().map_err(|_| anyhow::anyhow!("one server for each name"))
+        Ok(servers)
     }
 
     pub fn path(&self) -> &Path {

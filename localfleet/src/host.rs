@@ -27,6 +27,19 @@ struct Log {
     lines: Vec<Value>,
 }
 
+impl Log {
+    fn read(&mut self) -> &[Value] {
+        let Self { reader, unfinished, lines } = self;
+        while reader.read_until(b'\n', unfinished).is_ok() && unfinished.ends_with(b"\n") {
+            lines.push(
+                serde_json::from_slice(unfinished).unwrap_or_else(|_| String::from_utf8_lossy(unfinished).into()),
+            );
+            unfinished.clear();
+        }
+        lines
+    }
+}
+
 impl Host {
     /// `command` is `oarlock run` with its arguments, except for its ports.
     pub fn start(command: &mut Command, log: &Path) -> Result<Self> {
@@ -61,14 +74,13 @@ impl Host {
 
     /// The log's lines so far that `wanted` picks. A line that is not JSON is a string.
     pub fn lines(&self, wanted: impl Fn(&Value) -> bool) -> Vec<Value> {
-        let Log { reader, unfinished, lines } = &mut *self.log.lock();
-        while reader.read_until(b'\n', unfinished).is_ok() && unfinished.ends_with(b"\n") {
-            lines.push(
-                serde_json::from_slice(unfinished).unwrap_or_else(|_| String::from_utf8_lossy(unfinished).into()),
-            );
-            unfinished.clear();
-        }
-        lines.iter().filter(|line| wanted(line)).cloned().collect()
+        self.log.lock().read().iter().filter(|line| wanted(line)).cloned().collect()
+    }
+
+    /// The lines after the first `skipped`. Fails if the host has ended.
+    pub fn lines_from(&self, skipped: usize) -> Result<Vec<Value>> {
+        self.process.lock().check_running()?;
+        Ok(self.log.lock().read().get(skipped..).unwrap_or_default().into())
     }
 
     /// The status code and body of one of the probes.

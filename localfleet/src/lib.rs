@@ -18,7 +18,7 @@ pub use fleet::{Fleet, Server};
 pub use host::Host;
 pub use process::{Process, free_port, run};
 pub use proxy::{Action, Gate, Proxy, Seen};
-pub use wait::{stop_waiting_on_signals, until, until_within};
+pub use wait::{is_interrupted, stop_waiting_on_signals, until, until_within};
 
 /// The runtime behind the blocking calls, on which callers may run servers of their own.
 pub fn runtime() -> &'static tokio::runtime::Runtime {

@@ -26,6 +26,11 @@ pub fn stop_waiting_on_signals() -> Result<()> {
     Ok(())
 }
 
+/// Whether such a signal has come.
+pub fn is_interrupted() -> bool {
+    INTERRUPTED.load(Ordering::Relaxed)
+}
+
 /// Returns the first value that `check` gives. Its errors end the wait.
 pub fn until<T>(what: &str, check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     until_within(PATIENCE, what, check)
@@ -35,7 +40,7 @@ pub fn until<T>(what: &str, check: impl FnMut() -> Result<Option<T>>) -> Result<
 pub fn until_within<T>(limit: Duration, what: &str, mut check: impl FnMut() -> Result<Option<T>>) -> Result<T> {
     let (started, mut interval) = (Instant::now(), FIRST_INTERVAL);
     loop {
-        if INTERRUPTED.load(Ordering::Relaxed) {
+        if is_interrupted() {
             bail!("interrupted");
         }
         if let Some(value) = check()? {

@@ -186,7 +186,7 @@ fn misbehaving_plugins_are_stopped_with_their_cause_and_others_go_on() -> Result
         world.play(host, &[json!({"do": "look-around"}), json!({"do": "print"}), step("runtime.log", forged)])?;
     assert_eq!(
         results[0],
-        json!({"environment": [], "arguments": [], "folders": 0, "tcp": false, "udp": false, "random": 4})
+        json!({"environment": [], "arguments": ["plugin"], "folders": 0, "tcp": false, "udp": false, "random": 4})
     );
     assert_eq!(host.until_said(&["printed"])?["plugin"], "team-a/puppet");
     assert!(host.lines(|line| !line["timestamp"].is_string() || line["plugin"] == "other").is_empty());

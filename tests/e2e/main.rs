@@ -3,13 +3,17 @@
 //! They are one program so that they link once and run side by side. `make test` builds what they need.
 
 mod admission;
+mod authoring;
 mod chaos_safety;
 mod chaosmonitor;
 mod clusterstatus;
+mod compatibility;
+mod conformance;
 mod dashboard;
 mod deployment;
 mod diff;
 mod door;
+mod examples;
 mod explain;
 mod flags;
 mod large_lists;
@@ -17,6 +21,7 @@ mod limits;
 mod member_sources;
 mod members;
 mod metrics;
+mod packages;
 mod reads;
 mod reload;
 mod remotecluster;

@@ -88,8 +88,9 @@ fn a_replay_gets_the_same_times_and_random_bytes_from_wasi_too_and_stops_where_t
 /// Every format that a release has written stays here, unchanged.
 #[test]
 fn recordings_of_every_format_still_replay() -> Result<()> {
-    let mut replay = oarlock();
-    replay.current_dir(repository()).args(["replay", "tests/recordings/format-1.json", "target/plugins/puppet.wasm"]);
+    let (mut replay, plugin) = (oarlock(), tempfile::NamedTempFile::new()?);
+    fs::write(&plugin, puppet(&manifest("puppet", &[]))?)?;
+    replay.current_dir(repository()).args(["replay", "tests/recordings/format-1.json"]).arg(plugin.path());
     commands::Printed::of(&mut replay)?
         .assert(0, &["get configmaps", "-> 2: ", "create configmaps", "-> NotGranted", "emit an Event", "Same writes"]);
     Ok(())

@@ -43,7 +43,7 @@ pub struct Webhook {
     /// Empty means all.
     #[serde(default)]
     api_versions: Vec<String>,
-    resources: Vec<String>,
+    pub resources: Vec<String>,
     operations: Vec<String>,
     #[serde(default)]
     failure_policy: Option<String>,

@@ -56,6 +56,12 @@ impl Projection {
         }
     }
 
+    pub fn include(&mut self, path: &[&str]) {
+        if !self.is_whole() {
+            self.insert(path);
+        }
+    }
+
     pub fn is_whole(&self) -> bool {
         self.0.is_empty()
     }

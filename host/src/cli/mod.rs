@@ -1,10 +1,12 @@
 //! The command line.
 
+mod authoring;
 mod client;
 mod cluster;
 mod diff;
 mod explain;
 mod finalizers;
+mod inspect;
 mod logging;
 mod rbac;
 mod replay;
@@ -18,7 +20,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::api::ObjectName;
 use crate::clusters::hub;
@@ -29,7 +31,11 @@ const DEFAULT_NAMESPACE: &str = "oarlock-system";
 
 /// Runs WebAssembly reconcilers against a fleet of Kubernetes clusters.
 #[derive(Parser)]
-#[command(name = "oarlock", version)]
+#[command(
+    name = "oarlock",
+    version,
+    after_help = "Examples:\n  oarlock run --kubeconfig hub.yaml --plugins plugins\n  oarlock new stamp --lang go && cd stamp && oarlock test"
+)]
 enum Command {
     /// Run the plugins in a directory
     #[command(after_help = "Example:\n  oarlock run --kubeconfig hub.yaml --plugins dist/plugins")]
@@ -50,7 +56,10 @@ enum Command {
                             It exits with 0 if nothing would change, 1 if something would, and 2 on an error or a failing key.")]
     Diff(Box<diff::Arguments>),
     /// Add and remove members by hand
-    #[command(subcommand)]
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  oarlock cluster add east --from-kubeconfig east.yaml\n  oarlock cluster remove east"
+    )]
     Cluster(cluster::Arguments),
     /// Print the host's namespace and CRDs, for a hub where the host may not create them
     #[command(after_help = "Example:\n  oarlock crds | kubectl apply -f -")]
@@ -68,7 +77,27 @@ enum Command {
         after_help = "Examples:\n  oarlock finalizers\n  oarlock finalizers --finalizer example.com/copier --release"
     )]
     Finalizers(finalizers::Arguments),
-    /// Turn a module built for wasm32-unknown-unknown into a plugin
+    /// Make a plugin's project, with tests and a copy of the SDK
+    #[command(after_help = "Example:\n  oarlock new stamp --lang go")]
+    New(authoring::new::Arguments),
+    /// Build a project in Rust, Go or Python into a plugin
+    #[command(after_help = "Examples:\n  oarlock build\n  oarlock build stamp -o /srv/oarlock/plugins")]
+    Build(authoring::build::Arguments),
+    /// Build a project, and run its fixtures on a throw-away fleet of real API servers
+    #[command(after_help = "Examples:\n  oarlock test\n  oarlock test --plugin stamp.wasm --case counts-keys")]
+    Test(authoring::test::Arguments),
+    /// Keep such a fleet up, and rebuild and reload the plugin at each save
+    #[command(after_help = "Examples:\n  oarlock dev --members east,west\n  oarlock dev --case counts-keys")]
+    Dev(authoring::dev::Arguments),
+    /// Print a plugin's manifest, interface version and permissions, and whether a tenant may load it
+    #[command(
+        after_help = "Examples:\n  oarlock inspect stamp.wasm\n  oarlock inspect stamp.wasm --config config.yaml --tenant team-a"
+    )]
+    Inspect(inspect::Arguments),
+    /// Print a shell's completions
+    #[command(after_help = "Example:\n  source <(oarlock completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Turn a core module into a plugin, for builds that `oarlock build` does not cover
     #[command(
         after_help = "Example:\n  oarlock componentize target/wasm32-unknown-unknown/release/copier.wasm -o plugins/copier.wasm"
     )]
@@ -149,6 +178,12 @@ pub fn main() -> ExitCode {
         Command::Rbac(arguments) => block_on(rbac::main(arguments)),
         Command::Finalizers(arguments) => block_on(finalizers::main(arguments)),
         Command::Componentize { module, output } => componentize(&module, &output),
+        Command::New(arguments) => authoring::new::main(arguments),
+        Command::Build(arguments) => authoring::build::main(arguments),
+        Command::Test(arguments) => authoring::test::main(arguments),
+        Command::Dev(arguments) => authoring::dev::main(arguments),
+        Command::Inspect(arguments) => block_on(inspect::main(arguments)),
+        Command::Completions { shell } => completions(shell),
         Command::Status(arguments) => block_on(status::main(arguments)),
         Command::Explain(arguments) => block_on(explain::main(arguments)),
         Command::Replay(arguments) => return exit_as_diff(block_on(replay::main(arguments))),
@@ -178,6 +213,12 @@ fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<
 
 fn print(text: &str) -> anyhow::Result<()> {
     std::io::stdout().write_all(text.as_bytes()).context("cannot write the output")
+}
+
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "oarlock", &mut script);
+    print(&String::from_utf8(script)?)
 }
 
 fn dns_label(text: &str) -> Result<String, String> {

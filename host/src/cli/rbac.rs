@@ -6,7 +6,8 @@ use super::{ScopeArguments, dns_label, print};
 use crate::config::{ConfigFile, Flags, Policy};
 use crate::grant::rbac::{Needs, Side};
 use crate::grant::{Bounds, Grant, Permission, Rule};
-use crate::plugins::{Terms, describe_directory};
+use crate::plugins::{Manifest, Terms, describe_directory};
+use crate::runner::Layout;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -40,6 +41,17 @@ pub async fn main(
         flags: Flags { namespace: scope.namespace, ..Flags::default() },
         ..Policy::default()
     };
+    let manifests = describe_directory(&plugins, &policy.limits("")).await?;
+    print(&as_yaml(&manifests, &policy, &layout, side, &service_account)?)
+}
+
+pub fn as_yaml(
+    manifests: &[Manifest],
+    policy: &Policy,
+    layout: &Layout,
+    side: Side,
+    service_account: &str,
+) -> anyhow::Result<String> {
     let (mut needs, mut text) = (Needs::default(), String::new());
     if policy.flags.namespace.is_none() {
         needs.keep_cluster_role();
@@ -51,8 +63,8 @@ pub async fn main(
             .iter()
             .for_each(|map| needs.add_named(map.namespace(), Rule::new("", &["configmaps"], &["get"]), map.name()));
     }
-    for manifest in describe_directory(&plugins, &policy.limits("")).await? {
-        needs.add_grant(side, &Terms::new(&policy, "", &manifest).grant, None);
+    for manifest in manifests {
+        needs.add_grant(side, &Terms::new(policy, "", manifest).grant, None);
         if side == Side::Hub && !manifest.admission.is_empty() {
             needs.add_webhooks(&layout.system_namespace);
         }
@@ -75,8 +87,8 @@ pub async fn main(
         };
         needs.add_grant(side, &Grant { permissions, bounds, ..Grant::default() }, Some(&tenant.impersonate));
     }
-    for object in needs.into_objects(side, &layout.system_namespace, &service_account) {
+    for object in needs.into_objects(side, &layout.system_namespace, service_account) {
         text += &format!("---\n{}", serde_saphyr::to_string(&object)?);
     }
-    print(&text)
+    Ok(text)
 }

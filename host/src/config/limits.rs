@@ -33,7 +33,7 @@ macro_rules! limits {
 limits! {
     // For each reconcile.
     memory: Size = Size::mebibytes(256), Size::mebibytes(128);
-    cpu: Span = Span::seconds(10), Span::seconds(2);
+    cpu: Span = Span::seconds(10), Span::seconds(5);
     wall_time: Span = Span::seconds(60), Span::seconds(30);
     host_calls: usize = 100_000, 10_000;
     /// Arguments and results together.
@@ -55,9 +55,9 @@ limits! {
 
     // For each directory.
     files: usize = 1000, 20;
-    file_size: Size = Size::mebibytes(128), Size::mebibytes(32);
-    compile_time: Span = Span::seconds(300), Span::seconds(60);
-    compile_memory: Size = Size::mebibytes(4096), Size::mebibytes(1024);
+    file_size: Size = Size::mebibytes(128), Size::mebibytes(64);
+    compile_time: Span = Span::seconds(300), Span::seconds(120);
+    compile_memory: Size = Size::mebibytes(4096), Size::mebibytes(2048);
 }
 
 impl LimitOverrides {

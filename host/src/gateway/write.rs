@@ -215,7 +215,10 @@ impl Run {
         };
         let (Reply { status, body }, served) = self.waiting_for_kind(cluster, resource, sending).await?;
         self.wake_those_turned_away(cluster);
-        self.services.metrics.count_write(self.key.plugin(), write.verb.name());
+        // Neither a dry run nor a review stores anything.
+        if !write.options.dry_run && !name.name().is_empty() {
+            self.services.metrics.count_write(self.key.plugin(), write.verb.name());
+        }
         let object = Object::parse(&body, resource.api_version(), &served.kind).ok();
         let object = object.filter(|object| object.name == *name && object.kind() == served.kind).map(Arc::new);
         Ok(Done { reply: body, object, is_created: status == StatusCode::CREATED })

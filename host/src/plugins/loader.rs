@@ -9,6 +9,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::shelf::Shelf;
 use super::{Manifest, Plugin, Roster, files};
 use crate::config::{Limits, LivePolicy};
 use crate::gateway::Session;
@@ -97,6 +98,18 @@ pub fn read_file(path: &Path, limits: &Limits) -> anyhow::Result<Vec<u8>> {
 /// Compiles a plugin for a command that runs no host.
 pub async fn load_alone(sandbox: &Sandbox, bytes: &[u8], limits: &Limits) -> anyhow::Result<(Program, Manifest)> {
     describe(sandbox, bytes, &state::digest(bytes), tempfile::tempdir()?.path(), limits.clone()).await
+}
+
+/// Compiles a plugin to where a host with this state directory will look for it.
+pub async fn load_ahead(
+    state: &StateDir,
+    tenant: &str,
+    directory: &Path,
+    bytes: &[u8],
+    limits: Limits,
+) -> anyhow::Result<Manifest> {
+    let shelf = Shelf::new(state, tenant, directory);
+    Ok(describe(&Sandbox::new(0)?, bytes, &state::digest(bytes), &shelf.compiled, limits).await?.1)
 }
 
 /// The manifests in a directory, for commands that need no running host. Any bad file is an error.

@@ -33,6 +33,9 @@ pub struct Manifest {
     pub helm: Option<HelmRequest>,
     #[serde(default)]
     pub admission: Vec<Webhook>,
+    /// As the plugin gave it.
+    #[serde(skip)]
+    pub json: Vec<u8>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -94,7 +97,13 @@ impl Reconciled {
 impl Manifest {
     pub fn parse(json: &[u8]) -> anyhow::Result<Self> {
         ensure!(json.len() <= MAX_SIZE.0, "it is larger than {MAX_SIZE}");
-        let manifest: Self = serde_json::from_slice(json)?;
+        let mut manifest = Self { json: json.into(), ..serde_json::from_slice(json)? };
+        // Without these, a plugin would miss deletions, and overwrite the finalizers of others.
+        for reconciled in manifest.reconciles.iter_mut().filter(|_| !manifest.finalizers.is_empty()) {
+            ["finalizers", "deletionTimestamp"]
+                .iter()
+                .for_each(|field| reconciled.fields.include(&["metadata", field]));
+        }
         check_dns_label("plugin name", &manifest.name)?;
         let mut combinations = 0;
         for Permission { clusters, namespaces, rule } in manifest.requested() {

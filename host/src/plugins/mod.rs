@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 pub use directory::Directory;
-pub use loader::{Loader, Refusal, describe_directory, load_alone, read_file};
+pub use loader::{Loader, Refusal, describe_directory, load_ahead, load_alone, read_file};
 pub use manifest::{Manifest, Reconciled};
 pub use terms::{Terms, check_ceiling};
 

@@ -201,11 +201,6 @@ impl Registry {
         followed.secret_ref.send_if_modified(|held| std::mem::replace(held, secret_ref.clone()) != secret_ref);
     }
 
-    pub async fn register(self: &Arc<Self>, name: &str, registration: Registration, plugin: &str) -> Answer<()> {
-        let Some(request) = self.registering(name, registration, plugin)? else { return Ok(()) };
-        self.write(name, &request).await
-    }
-
     /// The request that registers a member. None if it is registered just so.
     pub fn registering(&self, name: &str, registration: Registration, plugin: &str) -> Answer<Option<Request>> {
         let Registration { secret_ref, labels, replace } = registration;

@@ -2,11 +2,14 @@
 
 use anyhow::{Context, bail, ensure};
 use semver::Version;
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER,
+};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
 /// The version in `wit/plugin.wit`.
-const VERSION: Version = Version::new(1, 0, 0);
+pub const VERSION: Version = Version::new(1, 0, 0);
 const PACKAGE: &str = "oarlock:plugin/";
 const MODULE_HEADER: &[u8] = b"\0asm\x01\0\0\0";
 
@@ -20,10 +23,11 @@ pub fn check_header(bytes: &[u8]) -> anyhow::Result<()> {
     Ok(())
 }
 
-pub fn check(engine: &Engine, component: &Component) -> anyhow::Result<()> {
+/// Returns the latest version of the interface that it names.
+pub fn check(engine: &Engine, component: &Component) -> anyhow::Result<Version> {
     let shape = component.component_type();
     let (imports, exports) = (shape.imports(engine).map(|(name, _)| name), shape.exports(engine).map(|(name, _)| name));
-    let exports: Vec<&str> = exports.collect();
+    let (exports, mut latest): (Vec<&str>, _) = (exports.collect(), Version::new(VERSION.major, 0, 0));
     for name in imports.chain(exports.iter().copied()).filter(|name| name.starts_with(PACKAGE)) {
         let version = name.split_once('@').and_then(|(_, version)| Version::parse(version).ok());
         let version = version.context("it names no version of the plugin interface: build it with the Oarlock SDK")?;
@@ -33,12 +37,13 @@ pub fn check(engine: &Engine, component: &Component) -> anyhow::Result<()> {
                  rebuild it with this host's SDK, or upgrade the host"
             );
         }
+        latest = latest.max(version);
     }
     ensure!(
         exports.iter().any(|name| name.starts_with("oarlock:plugin/reconciler@")),
         "it is a component of another world, with no {PACKAGE}reconciler export: build it with the Oarlock SDK"
     );
-    Ok(())
+    Ok(latest)
 }
 
 /// Wraps a core module that was built with an SDK into a component. A component is returned as it is.
@@ -46,7 +51,9 @@ pub fn componentize(bytes: Vec<u8>) -> anyhow::Result<Vec<u8>> {
     if !bytes.starts_with(MODULE_HEADER) {
         return check_header(&bytes).map(|()| bytes);
     }
-    wit_component::ComponentEncoder::default().module(&bytes)?.validate(true).encode()
+    // The adapter turns WASI 0.1 into 0.2, and is left out of a module that imports none.
+    let (name, adapter) = (WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER);
+    wit_component::ComponentEncoder::default().module(&bytes)?.adapter(name, adapter)?.validate(true).encode()
 }
 
 #[cfg(test)]

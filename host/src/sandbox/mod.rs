@@ -18,7 +18,7 @@ use wasmtime::{
     Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Store, Trap, UpdateDeadline,
 };
 
-pub use interface::componentize;
+pub use interface::{VERSION as INTERFACE_VERSION, componentize};
 
 use crate::config::Limits;
 use crate::fault::{Fault, shorten};
@@ -53,7 +53,7 @@ const MAX_MESSAGE_BYTES: usize = 4096;
 fn engine_config() -> Config {
     let mut config = Config::new();
     config.epoch_interruption(true);
-    // No report shows a guest's stack, and the tables for that would be a third of each plugin's memory.
+    // No report shows a guest's stack, so the tables for that are left out.
     config.wasm_backtrace_max_frames(None).generate_address_map(false).native_unwind_info(false);
     config
 }
@@ -66,6 +66,7 @@ pub struct Sandbox {
 
 /// A compiled and linked plugin.
 pub struct Program {
+    pub interface: semver::Version,
     plugin: bindings::PluginPre<Guest>,
     admit: Option<ComponentExportIndex>,
 }
@@ -170,14 +171,15 @@ impl Sandbox {
                 map().context("it needs more than the sandbox offers")?
             }
         };
-        interface::check(&self.engine, &component)?;
+        let interface = interface::check(&self.engine, &component)?;
         let linked =
             self.linker.instantiate_pre(&component).and_then(bindings::PluginPre::new).map_err(anyhow::Error::from);
         let admission = component.get_export_index(None, "oarlock:plugin/admission@1.0.0");
-        let admit = admission.and_then(|interface| component.get_export_index(Some(&interface), "admit"));
+        let admit = admission.and_then(|export| component.get_export_index(Some(&export), "admit"));
         Ok(Program {
             plugin: linked.context("it does not fit the plugin interface (build it with the Oarlock SDK)")?,
             admit,
+            interface,
         })
     }
 
@@ -189,7 +191,12 @@ impl Sandbox {
             plugin.oarlock_plugin_reconciler().call_manifest(&mut store).await
         };
         let result = self.ticker.within(&limits, calling).await;
-        result.map_err(|error| crash(&error, &store.data().session))
+        // There is no log yet, and a runtime that cannot start says why on its output.
+        let printed = store.data().wasi.as_ref().map(|wasi| wasi.output.contents()).unwrap_or_default();
+        let printed =
+            (!printed.is_empty()).then(|| format!("; it printed: {}", String::from_utf8_lossy(&printed).trim()));
+        let explain = |Crash(cause)| Crash(shorten(cause + &printed.unwrap_or_default(), MAX_MESSAGE_BYTES));
+        result.map_err(|error| explain(crash(&error, &store.data().session)))
     }
 
     pub async fn reconcile(&self, program: &Program, session: Session, request: Request) -> (Verdict, Session) {

@@ -1,4 +1,4 @@
-//! WASI 0.2 with no files, sockets, arguments or environment. Clocks, randomness and output pass the gateway.
+//! WASI 0.2 with no files, sockets or environment. Clocks, randomness and output pass the gateway.
 
 use std::time::Instant;
 
@@ -41,6 +41,8 @@ impl WasiView for Guest {
             let (output, mut handles) = (MemoryOutputPipe::new(self.session.limits.log_bytes.0), ResourceTable::new());
             handles.set_max_capacity(MAX_HANDLES);
             let context = WasiCtx::builder()
+                // Go's klog, which k8s.io/api brings, panics without a program name.
+                .arg("plugin")
                 .stdout(output.clone())
                 .stderr(output.clone())
                 .monotonic_clock(Since(self.session.started))

@@ -51,9 +51,8 @@ struct ClusterStatus;
 
 impl Plugin for ClusterStatus {
     fn manifest() -> Manifest {
-        let cluster_fields = ["metadata.labels", "metadata.finalizers", "metadata.deletionTimestamp", "status"];
         Manifest::new("clusterstatus", env!("CARGO_PKG_VERSION"))
-            .reconcile(Source::hub(CLUSTER).fields(&cluster_fields))
+            .reconcile(Source::hub(CLUSTER).fields(&["metadata.labels", "status"]))
             .reconcile(Source::hub(Namespace::TYPE).labels(&format!("{}=true", lifecycle::MANAGED_LABEL)))
             .finalizer(FINALIZER)
             .allow(Rule::hub([CLUSTER], [Verb::Patch]))

@@ -122,6 +122,11 @@ impl Decision {
         Ok(decision)
     }
 
+    /// Whether it lets the request through.
+    pub fn is_allowed(&self) -> bool {
+        self.0["allowed"] == true
+    }
+
     /// Adds a warning, which kubectl prints.
     pub fn warn(mut self, warning: impl std::fmt::Display) -> Self {
         if let Some(warnings) = self.0["warnings"].as_array_mut() {

@@ -9,4 +9,9 @@ wit_bindgen::generate!({
     export_macro_name: "export_plugin",
 });
 
-pub(crate) use oarlock::plugin::{clusters, events, helm, objects, runtime, types};
+pub(crate) use oarlock::plugin::types;
+#[cfg(target_family = "wasm")]
+pub(crate) use oarlock::plugin::{clusters, events, helm, objects, runtime};
+
+#[cfg(not(target_family = "wasm"))]
+pub(crate) use crate::testing::host::{clusters, events, helm, objects, runtime};

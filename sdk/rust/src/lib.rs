@@ -39,6 +39,8 @@ mod manifest;
 mod merge_patch;
 mod object;
 mod plugin;
+#[cfg(not(target_family = "wasm"))]
+pub mod testing;
 
 pub use admission::{Decision, Operation, Review, Webhook};
 pub use api::{Api, Deletion, Items, Patch, Propagation};

@@ -19,6 +19,16 @@ pub(crate) fn between(before: &Value, after: &Value) -> Option<Value> {
     (!changes.is_empty()).then_some(Value::Object(changes))
 }
 
+/// Patches `target`.
+#[cfg(not(target_family = "wasm"))]
+pub(crate) fn apply(target: &mut Value, patch: &Value) {
+    let Value::Object(changes) = patch else { return target.clone_from(patch) };
+    let mut members = target.as_object().cloned().unwrap_or_default();
+    changes.iter().for_each(|(name, change)| apply(members.entry(name).or_insert(Value::Null), change));
+    members.retain(|_, value| !value.is_null());
+    *target = members.into();
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -39,7 +39,7 @@ pub enum Action {
 }
 
 /// The object to reconcile.
-pub struct Request(reconciler::Request);
+pub struct Request(pub(crate) reconciler::Request);
 
 impl Request {
     /// The cluster that holds the object.

@@ -40,6 +40,11 @@ pub fn built(path: &str) -> Result<Vec<u8>> {
     fs::read(repository().join(path)).with_context(|| format!("{path} is missing: run the tests with `make test`"))
 }
 
+/// A plugin that only the tests use. `make compat` names a folder with those of an earlier commit.
+pub fn test_plugin(name: &str) -> Result<Vec<u8>> {
+    built(&format!("{}/{name}.wasm", std::env::var("OARLOCK_TEST_PLUGINS").unwrap_or("target/plugins".into())))
+}
+
 /// Overwrites every occurrence of a marker, and what follows it.
 pub fn overwrite(mut bytes: Vec<u8>, marker: &str, text: &str) -> Vec<u8> {
     let places: Vec<usize> = (0..bytes.len())

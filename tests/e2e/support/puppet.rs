@@ -18,7 +18,7 @@ pub fn manifest(name: &str, rules: &[Value]) -> Value {
 }
 
 pub fn puppet(manifest: &Value) -> Result<Vec<u8>> {
-    Ok(overwrite(built("target/plugins/puppet.wasm")?, "<manifest>", &manifest.to_string()))
+    Ok(overwrite(test_plugin("puppet")?, "<manifest>", &manifest.to_string()))
 }
 
 /// `base` with the members of `more`.

@@ -7,7 +7,7 @@ use super::*;
 pub const WIDGETS: &str = "/apis/test.example.com/v1/namespaces/default/widgets";
 
 pub fn sample(name: &str, version: &str) -> Result<Vec<u8>> {
-    Ok(overwrite(built("target/plugins/sample.wasm")?, "<identity>", &format!("{name} {version}")))
+    Ok(overwrite(test_plugin("sample")?, "<identity>", &format!("{name} {version}")))
 }
 
 pub fn widget(name: &str) -> String {

@@ -1,0 +1,12 @@
+from plugin import CONFIG_MAPS, plugin
+
+from oarlock.testing import Fake
+
+
+def test_counts_keys_and_then_writes_no_more():
+    fake = Fake()
+    fake.add(CONFIG_MAPS, {"metadata": {"namespace": "web", "name": "a"}, "data": {"x": "1"}})
+    for _ in range(2):
+        fake.reconcile(plugin, CONFIG_MAPS, "web", "a")
+    assert fake.get(CONFIG_MAPS, "web", "a")["metadata"]["annotations"] == {"keys": "1"}
+    assert fake.writes == ["patch configmaps web/a"]

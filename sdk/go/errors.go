@@ -1,0 +1,63 @@
+package oarlock
+
+import (
+	"encoding/json"
+	"errors"
+
+	"oarlock.dev/sdk/internal/host"
+)
+
+// Error is a failed host call, with a Class, a Reason such as ClusterUnreachable, and a Message.
+type Error = host.Error
+
+// Class says what can be concluded from an [Error].
+type Class = host.Class
+
+// Only OutcomeUnknown means that a write may have landed. Unavailable never means "absent".
+const (
+	NotFound       = host.NotFound
+	AlreadyExists  = host.AlreadyExists
+	Conflict       = host.Conflict
+	Invalid        = host.Invalid
+	Denied         = host.Denied
+	Unavailable    = host.Unavailable
+	OutcomeUnknown = host.OutcomeUnknown
+	Exhausted      = host.Exhausted
+	Failed         = host.Failed
+)
+
+// Is reports whether err is, or wraps, an [Error] of this class.
+func Is(err error, class Class) bool {
+	var failed *Error
+	return errors.As(err, &failed) && failed.Class == class
+}
+
+// Terminal marks a failure that only a change can mend, so that the key is not retried.
+func Terminal(err error) error {
+	if err == nil {
+		return nil
+	}
+	return terminal{err}
+}
+
+type terminal struct{ error }
+
+func (t terminal) Unwrap() error { return t.error }
+
+// decode passes an error on, and gives nil for no JSON.
+func decode[T any](text []byte, err error) (*T, error) {
+	if err != nil || text == nil {
+		return nil, err
+	}
+	var value *T
+	if err := json.Unmarshal(text, &value); err != nil {
+		return nil, &Error{Class: Invalid, Reason: "Undecodable", Message: err.Error()}
+	}
+	return value, nil
+}
+
+// encode is for the SDK's own values, which always can be.
+func encode(value any) []byte {
+	text, _ := json.Marshal(value)
+	return text
+}

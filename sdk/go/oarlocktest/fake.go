@@ -1,0 +1,93 @@
+// Package oarlocktest runs a plugin's logic natively, on objects in memory.
+//
+// It checks no grant and no schema, and knows only equality in selectors and only merge patches.
+// `oarlock test` runs the built plugin on real API servers.
+package oarlocktest
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	oarlock "oarlock.dev/sdk"
+	"oarlock.dev/sdk/internal/host"
+	"oarlock.dev/sdk/internal/merge"
+)
+
+// Fake stands in for the host. Its zero value is an empty hub.
+type Fake struct {
+	Members  []oarlock.Member
+	Settings any
+	// Writes has a line for each change, such as "patch configmaps default/a".
+	Writes []string
+	Logs   []string
+
+	objects map[place]merge.Object
+}
+
+type place struct{ cluster, resource, namespace, name string }
+
+// Add stores an object on a member or the hub.
+func Add[T any](fake *Fake, cluster string, kind oarlock.Kind[T], object *T) {
+	stored := must(merge.Of(object))
+	fake.store(place{cluster, kind.Resource, merge.Meta(stored, "namespace"), merge.Meta(stored, "name")}, stored)
+}
+
+// Get returns a stored object, or nil.
+func Get[T any](fake *Fake, cluster string, kind oarlock.Kind[T], namespace, name string) (object *T) {
+	must(0, json.Unmarshal(must(json.Marshal(fake.objects[place{cluster, kind.Resource, namespace, name}])), &object))
+	return object
+}
+
+// Reconcile runs the plugin once for the object with this name.
+func Reconcile[T any](fake *Fake, plugin oarlock.Plugin, cluster string, kind oarlock.Kind[T], namespace, name string) (oarlock.Result, error) {
+	at := host.Collection{Cluster: cluster, APIVersion: kind.APIVersion, Resource: kind.Resource, Namespace: namespace}
+	request := host.Request{At: at, Name: name, Object: must(asHost{fake}.Get(at, name, nil)), Context: []byte(`{"selected":true}`)}
+	oarlock.Export(plugin)
+	switch outcome := host.Exported.Reconcile(asHost{fake}, request); outcome.Verdict {
+	case host.Retry:
+		return oarlock.Result{}, errors.New(outcome.Message)
+	case host.Terminal:
+		return oarlock.Result{}, oarlock.Terminal(errors.New(outcome.Message))
+	default:
+		return oarlock.Result{RequeueAfter: time.Duration(outcome.Milliseconds) * time.Millisecond}, nil
+	}
+}
+
+// Admit asks one of the plugin's webhooks about creating the object.
+func Admit(fake *Fake, plugin oarlock.Plugin, webhook string, object any) (oarlock.Decision, error) {
+	var answer struct {
+		oarlock.Decision
+		Error string
+	}
+	oarlock.Export(plugin)
+	request := must(json.Marshal(map[string]any{"operation": "CREATE", "object": object}))
+	must(0, json.Unmarshal(host.Exported.Admit(asHost{fake}, webhook, request), &answer))
+	if answer.Error != "" {
+		return answer.Decision, errors.New(answer.Error)
+	}
+	return answer.Decision, nil
+}
+
+func (f *Fake) store(at place, object merge.Object) {
+	if f.objects == nil {
+		f.objects = map[place]merge.Object{}
+	}
+	f.objects[at] = object
+}
+
+func (f *Fake) note(verb string, at place) {
+	line := fmt.Sprintf("%s %s %s/%s", verb, at.resource, at.namespace, at.name)
+	if at.cluster != oarlock.Hub {
+		line += " on " + at.cluster
+	}
+	f.Writes = append(f.Writes, line)
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

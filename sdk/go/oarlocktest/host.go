@@ -1,0 +1,161 @@
+package oarlocktest
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	oarlock "oarlock.dev/sdk"
+	"oarlock.dev/sdk/internal/host"
+	"oarlock.dev/sdk/internal/merge"
+)
+
+// asHost keeps the host's methods out of Fake's own.
+type asHost struct{ fake *Fake }
+
+type callOptions struct {
+	LabelSelector, FieldSelector, Type string
+	DryRun                             bool
+}
+
+func parse(text []byte) (options callOptions) {
+	if len(text) > 0 {
+		must(0, json.Unmarshal(text, &options))
+	}
+	return options
+}
+
+func failure(class oarlock.Class, reason string) error {
+	return &oarlock.Error{Class: class, Reason: reason, Message: reason}
+}
+
+func matches(selector string, valueOf func(key string) string) bool {
+	for term := range strings.FieldsFuncSeq(selector, func(r rune) bool { return r == ',' }) {
+		key, wanted, isEquality := strings.Cut(term, "=")
+		if !isEquality {
+			panic("the fake knows only = and != in selectors, not " + term)
+		}
+		key, isNegated := strings.CutSuffix(key, "!")
+		if (valueOf(strings.TrimSpace(key)) == strings.Trim(wanted, "= ")) == isNegated {
+			return false
+		}
+	}
+	return true
+}
+
+func field(value any, path ...string) string {
+	for _, name := range path {
+		object, _ := value.(merge.Object)
+		value = object[name]
+	}
+	if value == nil {
+		return ""
+	}
+	return fmt.Sprint(value)
+}
+
+func (h asHost) Get(at host.Collection, name string, _ []byte) ([]byte, error) {
+	if object, exists := h.fake.objects[place{at.Cluster, at.Resource, at.Namespace, name}]; exists {
+		return json.Marshal(object)
+	}
+	return nil, nil
+}
+
+func (h asHost) List(at host.Collection, text []byte, yield func([]byte) bool) error {
+	options, page := parse(text), []merge.Object{}
+	byName := func(a, b place) int {
+		return cmp.Or(cmp.Compare(a.namespace, b.namespace), cmp.Compare(a.name, b.name))
+	}
+	for _, held := range slices.SortedFunc(maps.Keys(h.fake.objects), byName) {
+		object := h.fake.objects[held]
+		if held.cluster == at.Cluster && held.resource == at.Resource && (at.Namespace == "" || held.namespace == at.Namespace) &&
+			matches(options.LabelSelector, func(key string) string { return field(object, "metadata", "labels", key) }) &&
+			matches(options.FieldSelector, func(path string) string { return field(object, strings.Split(path, ".")...) }) {
+			page = append(page, object)
+		}
+	}
+	yield(must(json.Marshal(page)))
+	return nil
+}
+
+func (h asHost) Write(verb string, at host.Collection, name string, body, text []byte) ([]byte, error) {
+	options := parse(text)
+	if options.Type == string(oarlock.JSONPatch) {
+		panic("the fake knows no JSON patches")
+	}
+	sent := must(merge.Decode(body))
+	if name == "" {
+		name = fmt.Sprint(merge.Meta(sent, "generateName"), len(h.fake.Writes))
+	}
+	where := place{at.Cluster, at.Resource, at.Namespace, name}
+	held, exists := h.fake.objects[where]
+	switch {
+	case exists && verb == "create":
+		return nil, failure(oarlock.AlreadyExists, "AlreadyExists")
+	case !exists && (verb == "update" || verb == "patch"):
+		return nil, failure(oarlock.NotFound, "NotFound")
+	case verb == "update":
+		held = nil
+	}
+	object := merge.Apply(merge.Apply(must(merge.Of(held)), sent), merge.Object{"metadata": merge.Object{"name": name, "namespace": at.Namespace}})
+	if !options.DryRun {
+		h.fake.store(where, object)
+		h.fake.note(verb, where)
+	}
+	return json.Marshal(object)
+}
+
+func (h asHost) Delete(at host.Collection, name string, text []byte) error {
+	where := place{at.Cluster, at.Resource, at.Namespace, name}
+	if _, exists := h.fake.objects[where]; !exists {
+		return failure(oarlock.NotFound, "NotFound")
+	}
+	if !parse(text).DryRun {
+		delete(h.fake.objects, where)
+		h.fake.note("delete", where)
+	}
+	return nil
+}
+
+func (h asHost) Emit(at host.Collection, name string, _ []byte) error {
+	h.fake.note("emit", place{at.Cluster, at.Resource, at.Namespace, name})
+	return nil
+}
+
+func (h asHost) Members(text []byte) ([]byte, error) {
+	return json.Marshal(slices.DeleteFunc(slices.Clone(h.fake.Members), func(member oarlock.Member) bool {
+		return !matches(parse(text).LabelSelector, func(key string) string { return member.Labels[key] })
+	}))
+}
+
+func (h asHost) Member(name string) ([]byte, error) {
+	if position := slices.IndexFunc(h.fake.Members, func(member oarlock.Member) bool { return member.Name == name }); position >= 0 {
+		return json.Marshal(h.fake.Members[position])
+	}
+	return nil, nil
+}
+
+func (h asHost) Register(name string, _ []byte) error {
+	h.fake.Writes = append(h.fake.Writes, "register "+name)
+	return nil
+}
+
+func (h asHost) Unregister(name string) error {
+	h.fake.Writes = append(h.fake.Writes, "unregister "+name)
+	return nil
+}
+
+// Helm notes the job, which never ends.
+func (h asHost) Helm(action string, release host.Release, _ []byte) ([]byte, error) {
+	h.fake.note(action, place{release.Cluster, "release", release.Namespace, release.Name})
+	return nil, nil
+}
+
+func (h asHost) Settings() ([]byte, error) { return json.Marshal(h.fake.Settings) }
+
+func (h asHost) Log(_ uint8, message string, fields []byte) {
+	h.fake.Logs = append(h.fake.Logs, strings.TrimSpace(message+" "+string(fields)))
+}

@@ -1,0 +1,136 @@
+"""Runs a plugin's logic natively, on objects in memory.
+
+It checks no grant and no schema, and knows only equality in selectors and only merge patches. `oarlock test` runs
+the built plugin on real API servers.
+"""
+
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import astuple, dataclass, field
+from datetime import timedelta
+from functools import partial, reduce
+from typing import Any
+
+from . import _merge
+from ._host import Collection, ErrorClass, HostError, Json
+from .admission import Decision, Review
+from .api import Kind
+from .fleet import MEMBER_FIELDS, Context, Member
+from .plugin import Plugin, Request
+
+_Place = tuple[str, str, str, str]
+
+
+@dataclass
+class Fake:
+    """Stands in for the host. `writes` has a line for each change, such as `patch configmaps default/a`."""
+
+    members: list[Member] = field(default_factory=list)
+    settings: Json = field(default_factory=dict)
+    writes: list[str] = field(default_factory=list)
+    _objects: dict[_Place, Json] = field(default_factory=dict)
+
+    def add(self, kind: Kind, held: Json, *, cluster: str = "") -> None:
+        metadata = held["metadata"]
+        self._objects[cluster, kind.plural, metadata.get("namespace", ""), metadata["name"]] = deepcopy(held)
+
+    def get(self, kind: Kind, namespace: str, name: str, *, cluster: str = "") -> Json | None:
+        return deepcopy(self._objects.get((cluster, kind.plural, namespace, name)))
+
+    def reconcile(
+        self, plugin: Plugin, kind: Kind, namespace: str, name: str, *, cluster: str = ""
+    ) -> timedelta | None:
+        """Runs the plugin once for the object with this name. Its exceptions pass through."""
+        assert plugin.reconcile, "the plugin has no `reconcile`"
+        cx, held = Context(_Host(self)), self.get(kind, namespace, name, cluster=cluster)
+        return plugin.reconcile(cx, Request(cx.cluster(cluster), kind, namespace, name, held))
+
+    def admit(self, plugin: Plugin, webhook: str, held: Json) -> Decision:
+        """Asks one of the plugin's webhooks about creating the object."""
+        assert plugin.admit, "the plugin has no `admit`"
+        namespace = held["metadata"].get("namespace", "")
+        return plugin.admit(
+            Context(_Host(self)), Review(webhook, {"operation": "CREATE", "namespace": namespace, "object": held})
+        )
+
+
+def _matches(selector: str, value_of: Callable[[str], Any]) -> bool:
+    def holds(term: str) -> bool:
+        key, is_equality, wanted = term.partition("=")
+        assert is_equality, f"the fake knows only = and != in selectors, not {term}"
+        value = value_of(key.rstrip("!").strip())
+        return (("" if value is None else str(value)) == wanted.strip("= ")) != key.endswith("!")
+
+    return all(holds(term) for term in selector.split(",") if term)
+
+
+def _field(held: Any, path: str) -> Any:
+    return reduce(lambda value, name: (value or {}).get(name), path.split("."), held)
+
+
+@dataclass
+class _Host:
+    fake: Fake
+
+    def _note(self, verb: str, place: _Place) -> None:
+        cluster, resource, namespace, name = place
+        self.fake.writes.append(f"{verb} {resource} {namespace}/{name}" + (f" on {cluster}" if cluster else ""))
+
+    def get(self, at: Collection, name: str, options: Json) -> Json | None:
+        return deepcopy(self.fake._objects.get((at.cluster, at.resource, at.namespace, name)))
+
+    def list(self, at: Collection, options: Json) -> Iterator[Json]:
+        for (cluster, resource, namespace, _), held in sorted(self.fake._objects.items()):
+            if (
+                (cluster, resource, namespace) == (at.cluster, at.resource, at.namespace or namespace)
+                and _matches(options["labelSelector"], held["metadata"].get("labels", {}).get)
+                and _matches(options["fieldSelector"], partial(_field, held))
+            ):
+                yield deepcopy(held)
+
+    def write(self, verb: str, at: Collection, name: str, body: Any, options: Json) -> Json:
+        assert isinstance(body, dict), "the fake knows no JSON patches"
+        name = name or f"{body['metadata'].get('generateName')}{len(self.fake.writes)}"
+        place, held = (at.cluster, at.resource, at.namespace, name), self.get(at, name, {})
+        if held and verb == "create":
+            raise HostError(ErrorClass.ALREADY_EXISTS, "AlreadyExists", f"{name} already exists")
+        if not held and verb in ("update", "patch"):
+            raise HostError(ErrorClass.NOT_FOUND, "NotFound", f"{name} does not exist")
+        written = _merge.apply(None if verb == "update" else held, body)
+        written = _merge.apply(written, {"metadata": {"name": name, "namespace": at.namespace or None}})
+        if not options.get("dryRun"):
+            self.fake._objects[place] = deepcopy(written)
+            self._note(verb, place)
+        return written
+
+    def delete(self, at: Collection, name: str, options: Json) -> None:
+        place = (at.cluster, at.resource, at.namespace, name)
+        if place not in self.fake._objects:
+            raise HostError(ErrorClass.NOT_FOUND, "NotFound", f"{name} does not exist")
+        if not options.get("dryRun"):
+            del self.fake._objects[place]
+            self._note("delete", place)
+
+    def emit(self, at: Collection, name: str, event: Json) -> None:
+        self._note("emit", (at.cluster, at.resource, at.namespace, name))
+
+    def members(self, selector: str) -> Iterator[Json]:
+        selected = (member for member in self.fake.members if _matches(selector, member.labels.get))
+        return (dict(zip(MEMBER_FIELDS, astuple(member), strict=True)) for member in selected)
+
+    def member(self, name: str) -> Json | None:
+        return next((member for member in self.members("") if member["name"] == name), None)
+
+    def register(self, name: str, registration: Json) -> None:
+        self.fake.writes.append(f"register {name}")
+
+    def unregister(self, name: str) -> None:
+        self.fake.writes.append(f"unregister {name}")
+
+    def helm(self, action: str, release: tuple[str, str, str], argument: Json) -> tuple[bool, Json | None]:
+        """Notes the job, which never ends."""
+        self._note(action, (release[0], "release", *release[1:]))
+        return False, None
+
+    def settings(self) -> Json:
+        return deepcopy(self.fake.settings)

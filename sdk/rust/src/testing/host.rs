@@ -1,0 +1,209 @@
+//! The WIT's imports, answered by a [`Fake`].
+
+use std::cell::RefCell;
+
+use serde_json::{Value, json};
+
+use super::{Fake, Place};
+use crate::bindings::types::{Collection, Error, ErrorClass};
+use crate::merge_patch;
+
+type Reply<T = Vec<u8>> = Result<T, Error>;
+
+thread_local! {
+    static CURRENT: RefCell<Fake> = RefCell::default();
+}
+
+pub(super) fn serve<T>(fake: &mut Fake, work: impl FnOnce() -> T) -> T {
+    CURRENT.set(std::mem::take(fake));
+    let result = work();
+    *fake = CURRENT.take();
+    result
+}
+
+fn parse(json: &[u8]) -> Value {
+    serde_json::from_slice(json).unwrap_or_default()
+}
+
+fn encode(value: &Value) -> Vec<u8> {
+    value.to_string().into()
+}
+
+fn place(at: &Collection, name: &str) -> Place {
+    [&at.cluster, &at.resource, &at.namespace, name].map(Into::into)
+}
+
+fn note(verb: &str, [cluster, resource, namespace, name]: &Place) {
+    let on = if cluster.is_empty() { "" } else { " on " };
+    CURRENT.with_borrow_mut(|fake| fake.writes.push(format!("{verb} {resource} {namespace}/{name}{on}{cluster}")));
+}
+
+fn matches<'a>(selector: &Value, value_of: impl Fn(&str) -> &'a Value) -> bool {
+    selector.as_str().unwrap_or_default().split(',').filter(|term| !term.is_empty()).all(|term| {
+        let (key, wanted) =
+            term.split_once('=').unwrap_or_else(|| panic!("the fake knows only = and != in selectors, not {term}"));
+        let text = match value_of(key.trim_end_matches('!').trim()) {
+            Value::Null => String::new(),
+            other => other.as_str().map_or(other.to_string(), Into::into),
+        };
+        (text == wanted.trim_matches(['=', ' '])) != key.ends_with('!')
+    })
+}
+
+pub(crate) mod objects {
+    use super::*;
+
+    pub struct Listing(RefCell<Option<Vec<u8>>>);
+
+    impl Listing {
+        pub fn next_page(&self) -> Option<Vec<u8>> {
+            self.0.take()
+        }
+    }
+
+    pub fn get(at: &Collection, name: &str, _options: &[u8]) -> Reply<Option<Vec<u8>>> {
+        Ok(CURRENT.with_borrow(|fake| fake.objects.get(&place(at, name)).map(encode)))
+    }
+
+    pub fn list(at: &Collection, options: &[u8]) -> Reply<Listing> {
+        let options = parse(options);
+        let is_selected = |([cluster, resource, namespace, _], object): &(&Place, &Value)| {
+            (cluster, resource) == (&at.cluster, &at.resource)
+                && (at.namespace.is_empty() || *namespace == at.namespace)
+                && matches(&options["labelSelector"], |key| &object["metadata"]["labels"][key])
+                && matches(&options["fieldSelector"], |path| path.split('.').fold(object, |value, name| &value[name]))
+        };
+        let page = CURRENT
+            .with_borrow(|fake| fake.objects.iter().filter(is_selected).map(|(_, object)| object.clone()).collect());
+        Ok(Listing(Some(encode(&page)).into()))
+    }
+
+    pub fn create(at: &Collection, body: &[u8], options: &[u8]) -> Reply {
+        let metadata = parse(body)["metadata"].take();
+        let generated = || {
+            format!(
+                "{}{}",
+                metadata["generateName"].as_str().unwrap_or_default(),
+                CURRENT.with_borrow(|fake| fake.writes.len())
+            )
+        };
+        write("create", at, &metadata["name"].as_str().map_or_else(generated, Into::into), body, options)
+    }
+
+    pub fn update(at: &Collection, name: &str, body: &[u8], options: &[u8]) -> Reply {
+        write("update", at, name, body, options)
+    }
+
+    pub fn patch(at: &Collection, name: &str, body: &[u8], options: &[u8]) -> Reply {
+        assert!(parse(options)["type"] != "json", "the fake knows no JSON patches");
+        write("patch", at, name, body, options)
+    }
+
+    pub fn apply(at: &Collection, name: &str, body: &[u8], options: &[u8]) -> Reply {
+        write("apply", at, name, body, options)
+    }
+
+    pub fn delete(at: &Collection, name: &str, options: &[u8]) -> Reply<()> {
+        write("delete", at, name, b"{}", options).map(drop)
+    }
+
+    fn write(verb: &str, at: &Collection, name: &str, body: &[u8], options: &[u8]) -> Reply {
+        let refuse =
+            |class, reason: &str| Err(Error { class, reason: reason.into(), message: format!("{name}: {reason}") });
+        let mut object = match (verb, get(at, name, &[])?) {
+            ("create", Some(_)) => return refuse(ErrorClass::AlreadyExists, "AlreadyExists"),
+            ("update" | "patch" | "delete", None) => return refuse(ErrorClass::NotFound, "NotFound"),
+            ("update", _) | (_, None) => Value::Null,
+            (_, Some(held)) => parse(&held),
+        };
+        merge_patch::apply(&mut object, &parse(body));
+        merge_patch::apply(&mut object, &json!({"metadata": {"name": name, "namespace": at.namespace}}));
+        if parse(options)["dryRun"] != true {
+            let place = place(at, name);
+            note(verb, &place);
+            CURRENT.with_borrow_mut(|fake| {
+                if verb == "delete" { fake.objects.remove(&place) } else { fake.objects.insert(place, object.clone()) }
+            });
+        }
+        Ok(encode(&object))
+    }
+}
+
+pub(crate) mod events {
+    use super::*;
+
+    pub fn emit(at: &Collection, name: &str, _event: &[u8]) -> Reply<()> {
+        note("emit", &place(at, name));
+        Ok(())
+    }
+}
+
+pub(crate) mod clusters {
+    use super::*;
+
+    pub fn list(options: &[u8]) -> Reply {
+        let is_selected = |member: &&Value| matches(&parse(options)["labelSelector"], |key| &member["labels"][key]);
+        Ok(encode(&CURRENT.with_borrow(|fake| fake.members.iter().filter(is_selected).cloned().collect())))
+    }
+
+    pub fn get(name: &str) -> Reply<Option<Vec<u8>>> {
+        Ok(CURRENT.with_borrow(|fake| fake.members.iter().find(|member| member["name"] == name).map(encode)))
+    }
+
+    pub fn register(name: &str, _registration: &[u8]) -> Reply<()> {
+        CURRENT.with_borrow_mut(|fake| fake.writes.push(format!("register {name}")));
+        Ok(())
+    }
+
+    pub fn unregister(name: &str) -> Reply<()> {
+        CURRENT.with_borrow_mut(|fake| fake.writes.push(format!("unregister {name}")));
+        Ok(())
+    }
+}
+
+/// Each job is noted, and never ends.
+pub(crate) mod helm {
+    use super::*;
+    pub use crate::bindings::oarlock::plugin::helm::{Progress, Release};
+
+    fn start(action: &str, release: &Release) -> Reply<Progress> {
+        note(action, &[&release.cluster, "release", &release.namespace, &release.name].map(Into::into));
+        Ok(Progress::Running)
+    }
+
+    pub fn inspect(release: &Release, _options: &[u8]) -> Reply<Progress> {
+        start("inspect", release)
+    }
+
+    pub fn install(release: &Release, _chart: &[u8]) -> Reply<Progress> {
+        start("install", release)
+    }
+
+    pub fn uninstall(release: &Release, _options: &[u8]) -> Reply<Progress> {
+        start("uninstall", release)
+    }
+}
+
+pub(crate) mod runtime {
+    use super::*;
+    pub use crate::bindings::oarlock::plugin::runtime::Level;
+
+    pub fn log(_level: Level, message: &str, _fields: &[u8]) {
+        CURRENT.with_borrow_mut(|fake| fake.logs.push(message.into()));
+    }
+
+    pub fn now() -> u64 {
+        CURRENT.with_borrow(|fake| fake.now.as_nanosecond().try_into().unwrap_or_default())
+    }
+
+    /// The same in every run.
+    pub fn random_bytes(count: u32) -> Reply {
+        Ok((0..=u8::MAX).cycle().take(count as usize).collect())
+    }
+
+    pub fn settings() -> Reply {
+        Ok(CURRENT.with_borrow(|fake| encode(&fake.settings.clone().into())))
+    }
+
+    pub fn report_panic(_message: &str) {}
+}

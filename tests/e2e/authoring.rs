@@ -1,0 +1,193 @@
+//! `oarlock new`, `build`, `test`, `dev` and `inspect`.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use oarlock_localfleet::{Client, Process, run};
+
+use crate::support::commands::Printed;
+use crate::support::puppet::*;
+use crate::support::widgets::sample;
+use crate::support::*;
+
+fn command(folder: &Path, arguments: &[&str]) -> Result<Printed> {
+    // Kept between runs, so that a Rust project's dependencies compile once.
+    Printed::of(
+        oarlock().current_dir(folder).env("CARGO_TARGET_DIR", repository().join("target/authoring")).args(arguments),
+    )
+}
+
+/// The newcomer's whole way, ending in a tenant's directory with the default limits.
+fn from_nothing_to_a_reconcile(language: &str, unit_tests: &[&str]) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    command(folder.path(), &["new", "key-count", "--lang", language])?.assert(0, &["Made key-count"]);
+    command(folder.path(), &["new", "key-count", "--lang", language])?.assert(1, &["already exists"]);
+    let project = folder.path().join("moved");
+    fs::rename(folder.path().join("key-count"), &project)?;
+    let own_paths =
+        [folder.path().to_owned(), repository().canonicalize()?].map(|path| format!("-e{}", path.display()));
+    Printed::of(Command::new("grep").arg("-rF").args(own_paths).arg(&project))?.assert(1, &[]);
+
+    let mut unit = Command::new(unit_tests[0]);
+    run(
+        unit.args(&unit_tests[1..])
+            .current_dir(&project)
+            .env("CARGO_TARGET_DIR", repository().join("target/authoring")),
+        "",
+    )?;
+    command(&project, &["test", "--timeout=75"])?.assert(0, &["ok counts-keys"]);
+    Printed::of(oarlock().arg("build").arg(&project).env("PATH", ""))?.assert(1, &["not on PATH: ", "install"]);
+
+    let (world, []) = tenant_world([])?;
+    let host = world.start()?;
+    command(&project, &["build", "-o", &world.path("tenants/team-a").display().to_string()])?
+        .assert(0, &["moved.wasm"]);
+    host.until_said(&["plugin loaded", "team-a/key-count"])?;
+    world
+        .hub
+        .create(TEAM_MAPS, &json!({"metadata": {"name": "a", "labels": {"key-count": "true"}}, "data": {"x": ""}}))?;
+    world.hub.until(&format!("{TEAM_MAPS}/a"), |map| map["metadata"]["annotations"]["keys"] == "1").map(drop)
+}
+
+#[test]
+fn in_rust() -> Result<()> {
+    from_nothing_to_a_reconcile("rust", &["cargo", "test"])
+}
+
+#[test]
+fn in_go() -> Result<()> {
+    from_nothing_to_a_reconcile("go", &["go", "test", "."])
+}
+
+#[test]
+fn in_python() -> Result<()> {
+    from_nothing_to_a_reconcile("python", &["pytest"])
+}
+
+fn write_all(folder: &Path, files: &[(&str, &str)]) -> Result<()> {
+    for (name, content) in files {
+        fs::create_dir_all(folder.join(name).parent().unwrap())?;
+        fs::write(folder.join(name), content)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn test_says_what_differs_what_was_denied_and_what_a_second_pass_wrote() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let crd = oarlock_localfleet::loose_crd("test.example.com/v1", "Widget", "widgets", true, true).to_string();
+    let widget = |rest: &str| format!("apiVersion: test.example.com/v1\nkind: Widget\nmetadata: {{name: a}}\n{rest}\n");
+    let as_windows_saves =
+        format!("\u{feff}# note\n---\n{}---\n", widget("spec: {mode: echo, size: 1, flag: yes}")).replace('\n', "\r\n");
+    write_all(
+        folder.path(),
+        &[
+            ("fixtures/hub.json", &crd),
+            ("fixtures/clock/hub.yaml", &widget("spec: {mode: clock}")),
+            (
+                "fixtures/hub.yaml",
+                "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: a, image: a}]}",
+            ),
+            ("fixtures/clock/hub.expected.yaml", &widget("")),
+            ("fixtures/denied/config.yaml", "plugins: {sample: {clusters: {hub: true}}}"),
+            ("fixtures/denied/hub.yaml", &widget("spec: {mode: apply, target: x, cluster: east}")),
+            ("fixtures/denied/hub.absent.yaml", &widget("")),
+            ("fixtures/steps/hub.yml", &as_windows_saves),
+            ("fixtures/steps/hub.expected.yaml", &widget("spec: {flag: true}\nstatus: {seen: 1}")),
+            ("fixtures/steps/then/hub.yaml", &widget("spec: {size: 2}")),
+            ("fixtures/steps/then/hub.expected.yaml", &widget("status: {seen: 3}")),
+        ],
+    )?;
+    fs::write(folder.path().join("sample.wasm"), sample("sample", "1.0.0")?)?;
+    let test = |more: &[&str]| command(folder.path(), &[&["test", "--plugin=sample.wasm"], more].concat());
+    test(&[])?.assert(
+        1,
+        &[
+            "FAILED clock\n A second pass still writes",
+            "patch widgets.test.example.com default/a",
+            "FAILED denied",
+            "hub.absent.yaml: Widget a exists",
+            "default/a on (hub) fails: plugin sample may not",
+            "FAILED steps\n ./fixtures/steps/then/hub.expected.yaml: Widget a differs",
+            "- seen: 3\n + seen: 2",
+            "3 of 3 cases failed",
+        ],
+    );
+
+    for (file, content, complaint) in [
+        ("hub.expcted.yaml", "", "put one of expected, absent"),
+        ("hub-expected.yaml", "", "would start a cluster named hub-expected"),
+        ("hub.expected.yaml", "a: [", "hub.expected.yaml"),
+        ("hub.expected.yaml", "# nothing", "checks nothing"),
+    ] {
+        write_all(folder.path(), &[(&format!("fixtures/bad/{file}"), content)])?;
+        test(&["--case=bad"])?.assert(1, &[complaint]);
+        fs::remove_dir_all(folder.path().join("fixtures/bad"))?;
+    }
+    Printed::of(oarlock().arg("test").env("PATH", ""))?
+        .assert(1, &["not on PATH: etcd, kube-apiserver, kubectl", "conda-forge"]);
+    Ok(())
+}
+
+#[test]
+fn dev_reloads_on_save_rides_out_a_bad_build_and_cleans_up() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    command(folder.path(), &["new", "stamp", "--lang=go"])?.assert(0, &[]);
+    let (source, log) = (folder.path().join("stamp/plugin.go"), folder.path().join("log"));
+    let mut dev = Process::start(
+        oarlock().args(["dev", "--case=counts-keys", "--members=east"]).current_dir(source.parent().unwrap()),
+        &log,
+    )?;
+    let mut until_printed = |part: &str| {
+        oarlock_localfleet::until_within(std::time::Duration::from_secs(300), part, || {
+            dev.check_running()?;
+            Ok(fs::read_to_string(&log)?.lines().find(|line| line.contains(part)).map(String::from))
+        })
+    };
+    let kubeconfig = until_printed("hub.kubeconfig")?.rsplit('=').next().unwrap().to_owned();
+    until_printed("east.kubeconfig").and(until_printed("counted"))?;
+    let (hub, original) = (Client::new(&fs::read_to_string(&kubeconfig)?)?, fs::read_to_string(&source)?);
+
+    fs::write(&source, "package main\nnonsense")?;
+    until_printed("The last good build runs on")?;
+    fs::write(&source, original.replace(r#"SetAnnotation("keys""#, r#"SetAnnotation("entries""#))?;
+    hub.until(&format!("{MAPS}/settings"), |map| map["metadata"]["annotations"]["entries"] == "2")?;
+
+    run(Command::new("kill").args(["-INT", &dev.id().to_string()]), "")?;
+    assert!(dev.wait()?.success() && !Path::new(&kubeconfig).exists() && hub.get("/version").is_err());
+    Ok(())
+}
+
+#[test]
+fn inspect_prints_what_a_plugin_requests_and_which_tenant_may_load_it() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("a.wasm"), puppet(&manifest("reader", &[rule("secrets", &["get"])]))?)?;
+    let mut config = team(json!({}));
+    for (name, change) in
+        [("narrow", json!({"rules": [all_verbs("configmaps")]})), ("small", json!({"limits": {"fileSize": "1Ki"}}))]
+    {
+        config["tenants"][name] =
+            merged(merged(config["tenants"]["team-a"].clone(), change), json!({"directory": name}));
+    }
+    fs::write(folder.path().join("config.yaml"), config.to_string())?;
+    let inspect =
+        |more: &[&str]| command(folder.path(), &[&["inspect", "a.wasm", "--config=config.yaml"], more].concat());
+    inspect(&[])?.assert(
+        0,
+        &[
+            "Plugin: reader 1.0.0\nInterface: oarlock:plugin@1.0.0",
+            "hub core configmaps get,list,watch all all\nhub, all members core secrets get all all",
+            "labelSelector: puppet=reader",
+            "Tenant narrow may not load it",
+            "secrets",
+            "Tenant small may not load it",
+            "fileSize",
+            "Tenant team-a may load it",
+        ],
+    );
+    inspect(&["--tenant=team-a"])?.assert(0, &["may load it"]);
+    inspect(&["--tenant=narrow"])?.assert(1, &["may not load"]);
+    command(folder.path(), &["inspect", "config.yaml"])?.assert(1, &["config.yaml", "not WebAssembly"]);
+    Ok(())
+}
