@@ -124,14 +124,14 @@ fn a_relist_after_410_delivers_the_deletion_and_wakes_nothing_else() -> Result<(
     hub.settle(host)?;
     let runs = host.runs("unchanged");
 
-    // The resume waits until the object is deleted, and then finds its version expired. Page 2 waits too.
+    // The resume waits until the object is deleted, and then finds its version expired. So does the list's rest.
     let (deleted, page_two, mut has_expired) = (Gate::new(), Gate::new(), false);
     let gates = (deleted.clone(), page_two.clone());
     hub.proxy.forget_requests();
     hub.proxy.intercept(move |seen| match &seen.query {
         _ if seen.path != MAPS => Action::Pass,
         query if query == "limit=1" => Action::Hold(gates.0.clone()),
-        query if query.contains("continue=") => Action::Hold(gates.1.clone()),
+        query if query.contains("continue=") || query.contains("NotOlderThan") => Action::Hold(gates.1.clone()),
         _ if seen.is_watch() && !std::mem::replace(&mut has_expired, true) => {
             Action::Answer(200, format!("{}\n", json!({"type": "ERROR", "object": {"code": 410, "reason": "Expired"}})))
         }
