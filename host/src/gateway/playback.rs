@@ -128,15 +128,19 @@ impl Playback {
                 }
             },
         };
-        self.has_reached_the_stop |=
-            step.answer.is_none() && self.steps.get(self.window.end).is_none_or(|write| write.answer.is_none());
+        self.has_reached_the_stop |= step.answer.is_none() && self.has_made_all_writes();
         self.made.push(step.clone());
         step.answer.ok_or_else(stop)
     }
 
+    /// But for one in which the recorded reconcile was stopped.
+    fn has_made_all_writes(&self) -> bool {
+        self.steps.get(self.window.end).is_none_or(|write| write.answer.is_none())
+    }
+
     /// A limit can stop a reconcile in any call, even one that needs no answer from the recording.
     fn is_the_stop(&mut self, call: &Call) -> bool {
-        let has_made_all_writes = self.steps.get(self.window.end).is_none_or(|write| write.answer.is_none());
+        let has_made_all_writes = self.has_made_all_writes();
         let Some((_, repeats)) = self.stop.as_mut().filter(|(stopped, _)| **stopped == *call) else {
             return false;
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::Call;
+use super::{Call, Collection};
 use crate::fault::Answer;
 
 /// What a step takes beside its arguments and its answer.
@@ -43,6 +43,11 @@ impl Tape {
         Self { steps: Vec::new(), gap: None, omitted: 0, bytes: 0, max_bytes, awaits_answer: false }
     }
 
+    /// For a reconcile of an object there, which has read a Secret if that object is one.
+    pub fn of_reconcile(at: &Collection, max_bytes: usize) -> Self {
+        Self { gap: at.holds_secrets().then_some(Gap::Secret), ..Self::new(max_bytes) }
+    }
+
     pub fn has_touched_secret(&self) -> bool {
         self.gap == Some(Gap::Secret)
     }
@@ -78,7 +83,7 @@ impl Tape {
     }
 
     /// Drops all contents, so far and from now on.
-    pub fn strip(&mut self, gap: Gap) {
+    fn strip(&mut self, gap: Gap) {
         (self.gap, self.bytes) = (self.gap.max(Some(gap)), 0);
         let mut is_last_kept = false;
         for step in std::mem::take(&mut self.steps) {
@@ -136,7 +141,7 @@ fn stripped_call(call: &Call) -> Call {
 mod tests {
     use super::*;
     use crate::fault::Fault;
-    use crate::gateway::{Collection, Level, Verb};
+    use crate::gateway::{Level, Verb};
 
     fn any_call(random: &mut fastrand::Rng, resource: &str) -> Call {
         let at = Collection {

@@ -59,8 +59,8 @@ pub struct History {
 }
 
 impl History {
-    pub fn new_tape(budget: Size) -> Tape {
-        Tape::new(budget.0 / LARGEST_SHARE)
+    pub fn new_tape(request: &Request, budget: Size) -> Tape {
+        Tape::of_reconcile(&request.at, budget.0 / LARGEST_SHARE)
     }
 
     pub fn next_id(&self) -> u64 {

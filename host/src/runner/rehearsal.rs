@@ -12,7 +12,7 @@ use crate::cache::Status;
 use crate::clusters::{Cluster, Health, display_name};
 use crate::config::Policy;
 use crate::fault::Fault;
-use crate::gateway::{Gap, Planned, Run, Services, Session};
+use crate::gateway::{Planned, Run, Services, Session, Tape};
 use crate::grant::Place;
 use crate::plugins::{Loader, Plugin, check_ceiling};
 use crate::registry::member_clusters;
@@ -152,9 +152,7 @@ impl Rehearsal {
             }
         };
         let mut session = Session::reconciling(run);
-        if request.at.holds_secrets() {
-            session.tape.strip(Gap::Secret);
-        }
+        session.tape = Tape::of_reconcile(&request.at, 0);
         let (verdict, session) = self.sandbox.reconcile(&self.plugin.program, session, request).await;
         self.services.tracker.end(&key, true);
         let planned = session.run.and_then(|run| run.rehearsal).map(|rehearsal| rehearsal.planned).unwrap_or_default();

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::config::Size;
 use crate::fault::shorten;
-use crate::gateway::{Gap, Run, Services, Session};
+use crate::gateway::{Run, Services, Session};
 use crate::history::{History, Record};
 use crate::plugins::Plugin;
 use crate::sandbox::{Request, Verdict};
@@ -37,10 +37,7 @@ impl<'a> Report<'a> {
         session: &mut Session,
     ) -> Self {
         let budget = services.policy.current().config.history;
-        session.tape = History::new_tape(budget);
-        if request.at.holds_secrets() {
-            session.tape.strip(Gap::Secret);
-        }
+        session.tape = History::new_tape(request, budget);
         let request = session.tape.make_room(request.object.as_ref().map_or(0, Vec::len) + 1).then(|| request.clone());
         Self {
             services,
