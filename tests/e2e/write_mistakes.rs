@@ -161,3 +161,19 @@ fn an_owner_of_another_cluster_or_namespace_is_refused_and_any_other_is_not() ->
     assert!(east.writes("configmaps").iter().all(|seen| !seen.body.contains(text(&own["uid"]))));
     Ok(())
 }
+
+#[test]
+fn an_events_message_is_shortened_however_long_it_is() -> Result<()> {
+    let world = World::new()?;
+    world.hub.create_namespace("team-a")?;
+    world
+        .write("plugins/puppet.wasm", &puppet(&manifest("puppet", &[all_verbs("configmaps"), all_verbs("events")]))?)?;
+    let host = world.start()?;
+
+    let event = json!({"type": "Warning", "reason": "Long", "message": "<fill>"});
+    let emit = step("events.emit", json!({"name": "a", "body": event, "fill": ["\"", "x", 4 << 20, "\""]}));
+    assert_eq!(reasons(&world.play(&host, &[emit])?), json!([null]));
+    let events = world.hub.list("/api/v1/namespaces/team-a/events")?;
+    assert!((1000..=1024).contains(&text(&events[0]["message"]).len()), "{events:?}");
+    Ok(())
+}

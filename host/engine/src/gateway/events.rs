@@ -91,7 +91,7 @@ impl KeyClient {
         };
         let target = self.authorize(&events, Action::CREATE)?;
         let resource = Resource::new(&about.api_version, &about.resource)?;
-        let _parsed = Write::reserve(event, &self.memory)?;
+        let _parsed = self.memory.reserve(Write::memory_for(event, &self.memory))?;
         let event = Event::parse(event)?;
         check_segment(name)?;
         let lease = match effects {
