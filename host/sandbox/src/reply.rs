@@ -2,6 +2,8 @@
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
+use oarlock_common::Size;
+
 use crate::call::Call;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +29,9 @@ pub enum Reply {
 }
 
 impl Reply {
+    /// The largest body that every SDK can take in one call.
+    pub const MAX_BODY: Size = Size::mebibytes(6);
+
     /// The reply to a call that looks something up.
     pub fn found(json: Option<Vec<u8>>) -> Self {
         json.map_or(Self::Absent, Self::Json)

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use oarlock_common::{ClusterName, Error, Reason, Result, Size, json};
+use oarlock_common::{ClusterName, Error, Reason, Result, json};
 use oarlock_kube::api::{Object, RequestPath, Resource, parse_value};
 use oarlock_kube::clusters::{self, ApiRequest};
 use oarlock_sandbox::Reply;
@@ -14,8 +14,6 @@ use crate::tracking::{ChangeFilter, Dependency, KindName};
 
 /// In lowercase, a kind is a DNS label.
 const MAX_KIND_BYTES: usize = 63;
-/// What every SDK can take in one call.
-const MAX_DOCUMENT: Size = Size::mebibytes(6);
 
 impl KeyClient {
     pub(super) async fn resolve(
@@ -76,8 +74,8 @@ impl KeyClient {
         let timeout = self.request_timeout();
         let reading = async {
             match cluster.get_bytes(&request, timeout).await {
-                Ok((bytes, _)) if bytes.len() <= MAX_DOCUMENT.0 => Ok(Reply::Json(bytes)),
-                Ok(_) => Err(Error::invalid(format!("{path} is larger than {MAX_DOCUMENT}"))),
+                Ok((bytes, _)) if bytes.len() <= Reply::MAX_BODY.0 => Ok(Reply::Json(bytes)),
+                Ok(_) => Err(Error::invalid(format!("{path} is larger than {}", Reply::MAX_BODY))),
                 // That is what a 404 which names no object means.
                 Err(error) if error.reason == Reason::KindMissing => Ok(Reply::Absent),
                 Err(error) => Err(error),

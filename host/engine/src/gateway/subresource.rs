@@ -1,6 +1,6 @@
 //! `get` of a subresource, such as `scale` or `log`.
 
-use oarlock_common::{Error, ErrorClass, Reason, Result, Size, json};
+use oarlock_common::{Error, ErrorClass, Reason, Result, json};
 use oarlock_kube::api::{ApiResource, Object, RequestPath};
 use oarlock_kube::clusters::{ApiRequest, Cluster};
 use oarlock_sandbox::{Collection, ReadOptions, Reply};
@@ -8,8 +8,6 @@ use oarlock_sandbox::{Collection, ReadOptions, Reply};
 use super::authorize::{Action, Target};
 use super::client::KeyClient;
 
-/// What every SDK can take in one call.
-const MAX_REPLY: Size = Size::mebibytes(6);
 /// The fields of `PodLogOptions` that a plugin may set. `follow` is not among them, because it never ends.
 const LOG_PARAMETERS: [&str; 7] =
     ["container", "previous", "sinceSeconds", "sinceTime", "timestamps", "tailLines", "limitBytes"];
@@ -58,8 +56,8 @@ impl KeyClient {
         let check_size = |bytes: &[u8]| {
             let remedy = if is_log { ": set limitBytes or tailLines" } else { "" };
             let too_large =
-                || Error::invalid(format!("the {subresource} of {name} is larger than {MAX_REPLY}{remedy}"));
-            if bytes.len() <= MAX_REPLY.0 { Ok(()) } else { Err(too_large()) }
+                || Error::invalid(format!("the {subresource} of {name} is larger than {}{remedy}", Reply::MAX_BODY));
+            if bytes.len() <= Reply::MAX_BODY.0 { Ok(()) } else { Err(too_large()) }
         };
         check_size(&bytes)?;
         // A program may print anything.

@@ -149,9 +149,11 @@ impl KeyState {
         Ok(())
     }
 
-    /// Gives back what the previous reconcile's reads were charged, because those are now forgotten.
-    pub(super) fn begin_run(&mut self) {
+    /// Gives back what the previous reconcile's reads were charged, because those are now forgotten, and hands the
+    /// new one the versions that it is to handle.
+    pub(super) fn begin_run(&mut self) -> Previous {
         self.charge = Reservation::default();
+        std::mem::take(&mut self.previous)
     }
 
     /// Hands a reconcile what woke the key.

@@ -57,6 +57,15 @@ pub(super) enum KeyEvent {
     Left,
 }
 
+/// What a change of an object means for its key.
+pub(super) struct Judgement {
+    pub event: KeyEvent,
+    /// The shard that the key leaves, if it does.
+    pub left_shard: Option<Shard>,
+    /// The JSON of the object before the change, if it was a key then and the source gives that.
+    pub previous: Option<Vec<u8>>,
+}
+
 impl Source {
     /// The shard of a key. A member's keys stay together, with the hub keys that name it. Other hub keys spread by
     /// name, unless they may enqueue each other.
@@ -106,14 +115,14 @@ impl Source {
         Key { controller: self.controller.clone(), name: name.clone() }
     }
 
-    /// What a change means for the object's key, if anything, and the shard that the key leaves, if it does.
-    pub(super) fn judge(&self, name: &ObjectName, versions: &mut Versions) -> Option<(KeyEvent, Option<Shard>)> {
+    /// What a change means for the object's key, if anything.
+    pub(super) fn judge(&self, name: &ObjectName, versions: &mut Versions) -> Option<Judgement> {
         let [old, new] = versions.passing(|object| self.retain.matches_unpacked(object));
         let [old_object, new_object] = [&old, &new].map(|version| version.as_ref().map(|version| version.object));
         let event = match (old, new) {
             (None, None) => return None,
             (_, Some(_)) if !self.wake_on.object => return None,
-            (None, Some(_)) => return Some((KeyEvent::Entered, None)),
+            (None, Some(_)) => return Some(Judgement { event: KeyEvent::Entered, left_shard: None, previous: None }),
             (Some(_), None) => KeyEvent::Left,
             (Some(old), Some(new)) => {
                 let selection = &self.retain.selection;
@@ -130,6 +139,8 @@ impl Source {
             }
         };
         let old_shard = self.member_field.as_ref().map(|_| self.shard(name, old_object));
-        Some((event, old_shard.filter(|&shard| event == KeyEvent::Left || self.shard(name, new_object) != shard)))
+        let left_shard = old_shard.filter(|&shard| event == KeyEvent::Left || self.shard(name, new_object) != shard);
+        let previous = versions.old.as_mut().filter(|_| self.gives_previous).map(|old| self.fields.of_unpacked(old));
+        Some(Judgement { event, left_shard, previous: previous.map(String::into_bytes) })
     }
 }

@@ -21,15 +21,14 @@ use super::key::{ControllerId, Key};
 use super::key_state::{Failure, KeyState, WriteEnd, WriteTarget};
 use super::loops::{LoopDetector, WriteChain};
 use super::previous::Previous;
-use super::source::{KeyEvent, Source, WantedKeys};
-use crate::replicas::Shard;
+use super::source::{Judgement, KeyEvent, Source, WantedKeys};
 use crate::scheduler::{ConcurrencyGroup, Priority, Queue, Reads};
 
 /// How many objects a scan takes from a store at a time.
 const SCAN_BATCH: usize = 64;
 
 /// What each source of a store has made of a change. See [`Source::judge`].
-type Judgements = Vec<(Arc<Source>, Option<(KeyEvent, Option<Shard>)>)>;
+type Judgements = Vec<(Arc<Source>, Option<Judgement>)>;
 
 /// The sources, by the watch that feeds them and by the controller that they belong to.
 #[derive(Default)]
@@ -67,6 +66,20 @@ struct Index {
     reads: Reads<Key, Dependency, ChangeFilter>,
     keys: HashMap<Key, KeyState>,
     sources: Sources,
+}
+
+/// Charges a tenant for one of its keys. Nothing is kept of a new key for which there is no room.
+fn charge(keys: &mut HashMap<Key, KeyState>, source: &Source, key: &Key) -> Result<()> {
+    if !source.key_quota.is_counted() {
+        return Ok(());
+    }
+    match keys.get_mut(key) {
+        Some(state) => state.charge_to(&source.key_quota),
+        None => {
+            let mut state = KeyState::default();
+            state.charge_to(&source.key_quota).map(|()| drop(keys.insert(key.clone(), state)))
+        }
+    }
 }
 
 pub struct Tracker {
@@ -112,10 +125,8 @@ impl Tracker {
                 "{key} on cluster {cluster} is outside what controller {controller} may reconcile"
             ))
         })?;
+        charge(keys, source, key)?;
         let state = keys.entry(key.clone()).or_default();
-        if source.key_quota.is_counted() {
-            state.charge_to(&source.key_quota)?;
-        }
         causes.iter().for_each(|cause| state.add_cause(cause.clone()));
         self.queue.wake(key, if causes.is_empty() { Priority::Backlog } else { Priority::Edit });
         Ok(())
@@ -152,29 +163,20 @@ impl Tracker {
     }
 
     /// Starts a reconcile: what the key read before no longer wakes it. None if its plugin, cluster or grant has gone.
-    pub fn begin_run(&self, key: &Key) -> Option<Arc<Source>> {
+    ///
+    /// The previous versions are taken before the object is read, so a change in between is handled twice and not never.
+    pub fn begin_run(&self, key: &Key) -> Option<(Arc<Source>, Previous)> {
         let Index { reads, keys, sources } = &mut *self.index.lock();
         reads.clear(key);
-        if let Some(state) = keys.get_mut(key) {
-            state.begin_run();
-        }
+        let previous = keys.get_mut(key).map(KeyState::begin_run).unwrap_or_default();
         // The key is charged already, unless it was woken during what was to be its last run.
-        sources.of_key(key).filter(|source| self.charge_key(keys, source, key)).cloned()
+        let source = sources.of_key(key).filter(|source| self.charge_key(keys, source, key))?;
+        Some((source.clone(), previous))
     }
 
-    /// Charges a tenant for one of its keys. Returns false if there is no room, and the key then must not be queued.
+    /// Like [`charge`], but reports a lack of room as the source's problem. A key must not be queued after false.
     fn charge_key(&self, keys: &mut HashMap<Key, KeyState>, source: &Source, key: &Key) -> bool {
-        if !source.key_quota.is_counted() {
-            return true;
-        }
-        let charged = match keys.get_mut(key) {
-            Some(state) => state.charge_to(&source.key_quota),
-            None => {
-                let mut state = KeyState::default();
-                state.charge_to(&source.key_quota).map(|()| drop(keys.insert(key.clone(), state)))
-            }
-        };
-        charged.map_err(|error| self.report_overflow(source, error)).is_ok()
+        charge(keys, source, key).map_err(|error| self.report_overflow(source, error)).is_ok()
     }
 
     fn report_overflow(&self, source: &Source, error: Error) {
@@ -338,19 +340,19 @@ impl Tracker {
         change: &Change,
         parts: &[StorePart],
         mut versions: Versions,
-        judgements: &Judgements,
+        mut judgements: Judgements,
     ) {
         let mut index = self.index.lock();
         let Index { reads, keys, sources } = &mut *index;
         let mut affected = HashSet::default();
         let mut leaving = Vec::new();
         for source in sources.by_store.get(&store.id).into_iter().flatten() {
-            let judgement = match judgements.iter().find(|(judged, _)| Arc::ptr_eq(judged, source)) {
-                Some(&(_, judgement)) => judgement,
+            let judgement = match judgements.iter_mut().find(|(judged, _)| Arc::ptr_eq(judged, source)) {
+                Some((_, judgement)) => judgement.take(),
                 // The source was opened after the change had been prepared.
                 None => source.judge(change.name, &mut versions),
             };
-            let Some((event, left_shard)) = judgement else { continue };
+            let Some(Judgement { event, left_shard, previous }) = judgement else { continue };
             let key = source.key(change.name);
             if !source.wake_on.object {
                 // Its object has gone, and nothing says that it will have a last run.
@@ -361,12 +363,10 @@ impl Tracker {
             if !self.charge_key(keys, source, &key) {
                 continue;
             }
-            if source.gives_previous {
-                let old = change.old.filter(|_| event != KeyEvent::Entered);
-                let json = old.map(|old| source.fields.of(old).into_bytes());
-                if let Err(error) = keys.entry(key.clone()).or_default().previous.add(json, &source.key_quota) {
-                    self.report_overflow(source, error);
-                }
+            if source.gives_previous
+                && let Err(error) = keys.entry(key.clone()).or_default().previous.add(previous, &source.key_quota)
+            {
+                self.report_overflow(source, error);
             }
             if let Some(shard) = left_shard {
                 keys.entry(key.clone()).or_default().leave_shard(shard);
@@ -418,7 +418,7 @@ impl StoreObserver for Tracker {
                 judgements.push((source, judgement));
                 pacer.spend(versions.take_bytes_read()).await;
             }
-            let announce = move |parts: &[StorePart]| self.object_changed(store, change, parts, versions, &judgements);
+            let announce = move |parts: &[StorePart]| self.object_changed(store, change, parts, versions, judgements);
             Box::new(announce) as Announcement
         })
     }

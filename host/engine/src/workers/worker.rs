@@ -72,9 +72,7 @@ impl Workers {
 
     /// Reconciles a key if it is this replica's, and stops the reconcile if the lease is lost meanwhile.
     async fn work_on(&self, key: &Key) -> Next {
-        // Before the object is read, so that a change in between is handled twice and not never.
-        let previous = self.tracker.with_key(key, |state| std::mem::take(&mut state.previous));
-        let Some(source) = self.tracker.begin_run(key) else {
+        let Some((source, previous)) = self.tracker.begin_run(key) else {
             self.tracker.end_last_run(key);
             return Requeue::Never.into();
         };

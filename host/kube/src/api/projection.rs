@@ -105,6 +105,13 @@ impl Projection {
         out
     }
 
+    /// Like [`of`](Self::of), for an object that may be unpacked already.
+    pub fn of_unpacked(&self, object: &mut Unpacked) -> String {
+        let mut out = String::new();
+        self.write_value(&mut Cursor::new(object.read()), &mut out);
+        out
+    }
+
     /// Appends the wanted part of the value at the cursor. A value that is not a JSON object is appended whole.
     ///
     /// That includes a list that a path goes through. A patch replaces a list, so a plugin that changed one with
@@ -134,9 +141,7 @@ impl Projection {
             return true;
         }
         let without_version = |object: &mut Unpacked| {
-            let mut wanted = String::new();
-            self.write_value(&mut Cursor::new(object.read()), &mut wanted);
-            wanted.replacen(&format!("\"resourceVersion\":\"{}\"", object.object.version), "", 1)
+            self.of_unpacked(object).replacen(&format!("\"resourceVersion\":\"{}\"", object.object.version), "", 1)
         };
         without_version(old) != without_version(new)
     }
