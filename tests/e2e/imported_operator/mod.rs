@@ -66,6 +66,7 @@ fn an_operator_leaves_the_same_objects_natively_and_as_a_plugin_on_the_hub_and_o
     let own = json!({"settings": {"env": {"SITE_IMAGE": IMAGE, "DNS_URL": registrar.url}}, "endpoints": ["dns"]});
     world.configure(json!({"endpoints": {"dns": {"url": registrar.url}}, "plugins": {"site-operator": own}}))?;
     let host = start_with_plugin(&world, "target/plugins/site-operator.wasm")?;
+    assert!(fs::metadata(world.path(PLUGIN))?.len() <= 64 << 20, "it is too large for a tenant's default `fileSize`");
     assert_eq!(host.said(&["plugin warns", "is not served on members"]).len(), 2);
     world.register(&east, json!({})).and(world.register(&west, json!({})))?;
     let _operator = start_natively(&world, &native, &registrar)?;

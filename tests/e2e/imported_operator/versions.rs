@@ -40,5 +40,8 @@ fn release_of_controller_runtime_works() -> Result<()> {
     hub.patch(&format!("{MAPS}/a"), &json!({"data": {"text": "two"}}))?;
     hub.until(&format!("{SECRETS}/a"), |secret| secret["metadata"]["annotations"]["text"] == "two")?;
     assert_eq!(host.runs("unowned"), 0);
+
+    hub.patch(&format!("{MAPS}/a"), &json!({"binaryData": {"protobuf": "CgA="}}))?;
+    host.until_said(&["left out the protobuf decoders", "decodesProtobuf: true"])?;
     Ok(())
 }

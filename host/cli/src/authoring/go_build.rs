@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, anyhow};
 
 use super::imported_operator::ImportedOperator;
-use super::{componentize, controller_runtime, tools};
+use super::{componentize, controller_runtime, protobuf_decoders, tools};
 
 /// The file in its package `host` by which an SDK is known to support snapshots.
 const SNAPSHOT_SUPPORT: &str = "snapshot_wasip1.go";
@@ -29,7 +29,9 @@ pub fn build(
         flags.split_whitespace().filter_map(|flag| flag.trim_start_matches('-').strip_prefix("tags=")).next_back();
     // A plugin has no files, so it carries the time zones.
     let mut tags = vec![own_tags.unwrap_or_default(), "timetzdata"];
-    let mut linker_flags = vec!["-s".to_owned()];
+    let removes_decoders = operator.is_some_and(|operator| !operator.decodes_protobuf);
+    // `-s` leaves out the functions' names.
+    let mut linker_flags = vec![format!("-s={}", !removes_decoders)];
     if let Some(operator) = operator {
         tags.extend(controller_runtime::build_tags(folder)?);
         linker_flags.push(operator.linker_flag(folder)?);
@@ -66,11 +68,15 @@ pub fn build(
         let hints = hints.into_iter().filter(|(applies, _)| *applies).map(|(_, hint)| format!("\n{hint}"));
         anyhow!("{error:#}{}", String::from_iter(hints))
     })?;
-    if !takes_snapshot {
-        return componentize::with_interface(fs::read(output)?, sdk);
+    let mut module = fs::read(output)?;
+    if removes_decoders {
+        module = protobuf_decoders::remove(&module)?;
     }
-    let initialized = oarlock_sandbox::snapshot::take(&fs::read(output)?);
-    componentize::with_interface(initialized.context("cannot take a snapshot (--no-snapshot builds without one)")?, sdk)
+    if takes_snapshot {
+        let initialized = oarlock_sandbox::snapshot::take(&module);
+        module = initialized.context("cannot take a snapshot (--no-snapshot builds without one)")?;
+    }
+    componentize::with_interface(module, sdk)
 }
 
 /// Whether the SDK that the project's `go.mod` names can start from a snapshot.

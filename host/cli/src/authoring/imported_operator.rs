@@ -33,6 +33,8 @@ pub struct ImportedOperator {
     wake_on_reads: bool,
     #[serde(default = "yes")]
     owner_indexes: bool,
+    #[serde(default, skip_serializing)]
+    pub decodes_protobuf: bool,
     #[serde(skip_serializing)]
     manifests: Vec<PathBuf>,
 }

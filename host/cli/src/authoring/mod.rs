@@ -15,6 +15,7 @@ mod imported_operator;
 mod language;
 pub mod new;
 mod plugin_setup;
+mod protobuf_decoders;
 pub mod sdk;
 pub mod test;
 mod test_clusters;

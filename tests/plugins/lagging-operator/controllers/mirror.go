@@ -50,6 +50,9 @@ func (r *Mirror) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Resu
 	if err := r.Get(context.TODO(), request.NamespacedName, source); err != nil {
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
+	if encoded, isEncoded := source.BinaryData["protobuf"]; isEncoded {
+		return ctrl.Result{}, source.Unmarshal(encoded)
+	}
 	if err := r.Get(ctx, client.ObjectKey{Name: request.Namespace}, namespace); err != nil {
 		return ctrl.Result{}, err
 	}
