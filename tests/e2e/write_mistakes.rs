@@ -172,7 +172,7 @@ fn an_events_message_is_shortened_however_long_it_is() -> Result<()> {
 
     let event = json!({"type": "Warning", "reason": "Long", "message": "<fill>"});
     let emit = step("events.emit", json!({"name": "a", "body": event, "fill": ["\"", "x", 4 << 20, "\""]}));
-    assert_eq!(reasons(&world.play(&host, &[emit])?), json!([null]));
+    assert_eq!(reasons(&world.play(&host, &[emit])?.into()), json!([null]));
     let events = world.hub.list("/api/v1/namespaces/team-a/events")?;
     assert!((1000..=1024).contains(&text(&events[0]["message"]).len()), "{events:?}");
     Ok(())
