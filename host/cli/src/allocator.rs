@@ -9,8 +9,12 @@ pub fn return_freed_memory() -> std::io::Result<()> {
     const SPARE_BYTES: libc::c_int = 128 << 10;
     const INTERVAL: std::time::Duration = std::time::Duration::from_secs(10);
 
-    // SAFETY: it only sets two numbers, under the allocator's lock.
+    // By default there are eight heaps for each core, and each blocking thread leaves some pages in another.
+    let heaps = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
+
+    // SAFETY: it only sets three numbers, under the allocator's lock.
     unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, heaps as libc::c_int);
         libc::mallopt(libc::M_MMAP_THRESHOLD, OWN_MAPPING_BYTES);
         libc::mallopt(libc::M_TRIM_THRESHOLD, SPARE_BYTES);
     }

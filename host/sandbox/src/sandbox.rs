@@ -24,8 +24,9 @@ const MAX_TABLE_ELEMENTS: usize = 200_000;
 const MAX_INSTANCE_BYTES: usize = 8 << 20;
 /// How many idle instances in the pool stay set up for the plugin that last used them.
 const WARM_INSTANCES: u32 = 16;
-/// The most that an idle instance keeps resident of each memory and table.
-const RESIDENT_BYTES: usize = 512 << 10;
+/// The most that an idle instance keeps resident of each memory and table. The pool keeps that for as many instances as
+/// have ever run at once, and gives none of it back.
+const RESIDENT_BYTES: usize = 128 << 10;
 
 /// One Wasmtime engine, with a pool of memory for the instances of all its programs.
 #[derive(Clone)]
