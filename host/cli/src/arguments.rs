@@ -3,9 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use oarlock_common::Owner;
 use oarlock_engine::config::{Config, ConfigFile};
 use oarlock_engine::host::HubLayout;
+use oarlock_engine::rbac::ClusterType;
 use oarlock_kube::api::{ObjectName, to_object_name};
 use oarlock_kube::clusters::hub;
 
@@ -76,6 +78,19 @@ impl ScopeArguments {
 /// Parses a flag whose value must be a DNS label, such as a namespace.
 pub fn dns_label(text: &str) -> Result<String, String> {
     oarlock_kube::api::check_dns_label("name", text).map(|()| text.into()).map_err(|error| error.message)
+}
+
+/// Parses a URL that must be HTTPS and have no path.
+pub fn https_url(text: &str) -> Result<http::Uri, &'static str> {
+    let is_bare =
+        |url: &http::Uri| url.scheme_str() == Some("https") && url.path_and_query().is_none_or(|path| path == "/");
+    text.parse().ok().filter(is_bare).ok_or("write it as https://HOST:PORT")
+}
+
+/// Parses `--for`.
+pub fn cluster_type() -> impl TypedValueParser<Value = ClusterType> {
+    PossibleValuesParser::new(["hub", "member"])
+        .map(|side| if side == "hub" { ClusterType::Hub } else { ClusterType::Member })
 }
 
 /// Parses a flag whose value must be an object's name. The error suggests the nearest valid one.

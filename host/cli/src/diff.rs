@@ -6,17 +6,18 @@ use anyhow::ensure;
 use oarlock_engine::config::{ConfigFile, Flags, Policy};
 use oarlock_engine::gateway::{DryRunResult, PlannedChange};
 use oarlock_engine::host::{DryRunHost, KeyDryRun};
-use oarlock_engine::loading;
 use oarlock_kube::clusters::{ClusterOptions, hub};
 
 use crate::arguments::{HubArguments, ScopeArguments, dns_label, owner_in};
+use crate::plugin_source::PluginSource;
+use crate::registry::RegistryArguments;
 use crate::text::{self, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The build to try
-    #[arg(value_name = "PLUGIN.wasm")]
-    plugin: PathBuf,
+    /// The build to try: a file, or REGISTRY/PATH:TAG
+    #[arg(value_name = "PLUGIN.wasm|REF")]
+    plugin: PluginSource,
     #[command(flatten)]
     hub: HubArguments,
     /// The host's configuration, for the plugin's settings, grant and limits, and for credential commands
@@ -27,6 +28,8 @@ pub struct Arguments {
     tenant: Option<String>,
     #[command(flatten)]
     scope: ScopeArguments,
+    #[command(flatten)]
+    registry: RegistryArguments,
 }
 
 /// The counts for the summary line. `unchecked` counts writes, and the others count keys.
@@ -39,14 +42,14 @@ struct Totals {
 }
 
 /// Runs the command, and returns whether anything would change.
-pub async fn main(Arguments { plugin, hub, config, tenant, scope }: Arguments) -> anyhow::Result<bool> {
+pub async fn main(Arguments { plugin, hub, config, tenant, scope, registry }: Arguments) -> anyhow::Result<bool> {
     let layout = scope.layout(hub.chosen_namespace());
     let config =
         ConfigFile { path: config, own_namespaces: layout.own_namespaces(), ..ConfigFile::default() }.load()?;
     let owner = owner_in(&config, tenant.as_deref())?;
     let policy =
         Policy { config, flags: Flags { namespace: scope.namespace, ..Flags::default() }, ..Policy::default() };
-    let bytes = loading::read_file(&plugin, &policy.limits(&owner))?;
+    let bytes = plugin.read(&registry, &policy, &owner).await?;
     let hub = hub::connect(hub.find()?, ClusterOptions::default()).await?;
 
     let mut host = DryRunHost::start(hub, policy, &layout, &owner, &bytes).await?;

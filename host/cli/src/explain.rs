@@ -7,7 +7,9 @@ use anyhow::{Context, ensure};
 use oarlock_common::shorten;
 use oarlock_engine::admin::view::{Explanation, KeyHistory, KeyStatus, Reconcile, Step};
 use oarlock_kube::api::RequestPath;
+use serde::Deserialize;
 
+use crate::explain_client::{self, ExplainClient};
 use crate::{client, text};
 
 const MAX_BODY_BYTES: usize = 400;
@@ -37,6 +39,25 @@ pub struct Arguments {
     reconcile: Option<u64>,
     #[command(flatten)]
     host: client::Arguments,
+    #[command(flatten)]
+    explain_port: explain_client::Arguments,
+}
+
+/// Where the command asks, and about which keys.
+struct Host<'a> {
+    admin: &'a client::Arguments,
+    port: Option<ExplainClient>,
+    query: RequestPath,
+}
+
+impl Host<'_> {
+    async fn fetch(&self, route: &str) -> anyhow::Result<bytes::Bytes> {
+        let route = format!("{route}{}", self.query.as_str());
+        match &self.port {
+            Some(port) => port.fetch(&route).await,
+            None => self.admin.fetch(&format!("/api/v1{route}")).await,
+        }
+    }
 }
 
 /// Parses the `KIND/NAME` argument.
@@ -47,26 +68,33 @@ fn object(text: &str) -> Result<(String, String), &'static str> {
 
 pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
     let (kind, name) = &arguments.object;
-    let mut route = RequestPath::fixed("/api/v1/explain").with("kind", kind).with("name", name);
+    let port = arguments.explain_port.client(arguments.plugin.as_deref())?;
+    let mut query = RequestPath::fixed("").with("kind", kind).with("name", name);
     for (field, value) in
         [("namespace", &arguments.namespace), ("cluster", &arguments.cluster), ("plugin", &arguments.plugin)]
     {
-        route = route.with(field, value.as_deref().unwrap_or_default());
+        query = query.with(field, value.as_deref().unwrap_or_default());
     }
-    let (explanation, json) = arguments.host.ask::<Explanation>(&route).await?;
+    let host = Host { admin: &arguments.host, port, query };
+    let json: serde_json::Value = serde_json::from_slice(&host.fetch("/explain").await?).unwrap_or_default();
+    let explanation =
+        Explanation::deserialize(&json).context("that is no Oarlock host: correct --admin-address or --server")?;
+    if let silent @ 1.. = explanation.silent_replicas {
+        eprintln!("warning: replicas that did not answer, and whose keys are missing: {silent}");
+    }
     ensure!(
         explanation.total + explanation.written_by.len() > 0,
         "no plugin on this host reconciles {kind}/{name}, and none wrote it lately: check the name, -n and --cluster, \
          that a plugin selects the object, and with `oarlock status` that this replica holds its cluster"
     );
     match &arguments.save {
-        Some(path) => save(&arguments, &explanation, path).await,
+        Some(path) => save(&arguments, &host, &explanation, path).await,
         None => arguments.host.print(&json, || describe(&explanation, arguments.last)),
     }
 }
 
 /// Writes the recording of the chosen reconcile, or else of the latest, to a file for `oarlock replay`.
-async fn save(arguments: &Arguments, explanation: &Explanation, path: &Path) -> anyhow::Result<()> {
+async fn save(arguments: &Arguments, host: &Host<'_>, explanation: &Explanation, path: &Path) -> anyhow::Result<()> {
     let mut ids = explanation.keys.iter().flat_map(|key| &key.reconciles).map(|reconcile| reconcile.id);
     let id = match arguments.reconcile {
         Some(id) => {
@@ -90,7 +118,7 @@ async fn save(arguments: &Arguments, explanation: &Explanation, path: &Path) -> 
                 .context("the history has no reconcile of this object: change the object, and try again")?
         }
     };
-    let recording = arguments.host.fetch(&format!("/api/v1/recordings/{id}")).await?;
+    let recording = host.fetch(&format!("/recordings/{id}")).await?;
     std::fs::write(path, recording).with_context(|| format!("cannot write {}", path.display()))?;
     crate::text::print(&format!("Saved reconcile {id}. Run it with `oarlock replay {} PLUGIN.wasm`.\n", path.display()))
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use oarlock_common::{Owner, files};
+use oarlock_common::{Error, Owner, files};
 use oarlock_engine::config::{Limits, Policy};
 use oarlock_engine::grant::{ClusterSelector, Permission};
 use oarlock_engine::loading;
@@ -13,28 +13,33 @@ use oarlock_sandbox::{INTERFACE_VERSION, Sandbox};
 use serde_json::Value;
 
 use crate::arguments::{dns_label, load_config, owner_in};
+use crate::plugin_source::PluginSource;
+use crate::registry::RegistryArguments;
 use crate::text::{self, print};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A built plugin
-    file: PathBuf,
+    /// A built plugin, or a pushed one as REGISTRY/PATH:TAG
+    #[arg(value_name = "FILE|REF")]
+    file: PluginSource,
     /// The host's configuration, to say which of its tenants may load the plugin
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Ask only about this tenant, and fail if it may not
     #[arg(long, value_name = "NAME", requires = "config", value_parser = dns_label)]
     tenant: Option<String>,
+    #[command(flatten)]
+    registry: RegistryArguments,
 }
 
-pub async fn main(Arguments { file, config, tenant }: Arguments) -> anyhow::Result<()> {
+pub async fn main(Arguments { file, config, tenant, registry }: Arguments) -> anyhow::Result<()> {
     let has_config = config.is_some();
     let policy = Policy { config: load_config(config)?, ..Policy::default() };
     owner_in(&policy.config, tenant.as_deref())?;
     let sandbox = Sandbox::new(1)?;
-    let bytes = loading::read_file(&file, &policy.limits(&Owner::Operator))?;
+    let bytes = file.read(&registry, &policy, &Owner::Operator).await?;
     let loaded = loading::load_alone(&sandbox, &bytes, &policy.limits(&Owner::Operator)).await;
-    let (program, manifest) = loaded.with_context(|| format!("cannot load {}", file.display()))?;
+    let (program, manifest) = loaded.with_context(|| format!("cannot load {file}"))?;
     print(&format!(
         "Plugin:     {} {}\nInterface:  oarlock:plugin@{} (this release has {INTERFACE_VERSION})\nFile:       {} bytes, SHA-256 {}\n\n{}",
         manifest.name,
@@ -58,15 +63,23 @@ pub async fn main(Arguments { file, config, tenant }: Arguments) -> anyhow::Resu
         let owner = Owner::Tenant(name.as_str().into());
         let limits = policy.limits(&owner);
         if tried.iter().all(|(known, _)| *known != limits) {
-            let loading = async { loading::load_alone(&sandbox, &loading::read_file(&file, &limits)?, &limits).await };
+            let loading = async {
+                let too_large = Error::exhausted("fileSize", limits.file_size);
+                ensure!(bytes.len() <= limits.file_size.0, "{too_large}: shrink the file or raise the limit");
+                loading::load_alone(&sandbox, &bytes, &limits).await
+            };
             tried.push((limits.clone(), loading.await.map(drop).map_err(|error| format!("{error:#}"))));
         }
         let fits = tried.iter().find(|(known, _)| *known == limits).map_or(Ok(()), |(_, fits)| fits.clone());
-        match check_ceiling(&policy, &owner, &manifest).map_err(|error| error.to_string()).and(fits) {
+        let may_pull = match &file {
+            PluginSource::Image(reference) => policy.config.registry_for(&owner, &reference.repository).map(drop),
+            PluginSource::File(_) => Ok(()),
+        };
+        match may_pull.and(check_ceiling(&policy, &owner, &manifest)).map_err(|error| error.to_string()).and(fits) {
             Ok(()) => print(&format!("\nTenant {name} may load it{caveat}.\n"))?,
             Err(reason) => {
                 print(&format!("\nTenant {name} may not load it: {}\n", text::block(&reason, "  ")))?;
-                ensure!(tenant.is_none(), "tenant {name} may not load {}", file.display());
+                ensure!(tenant.is_none(), "tenant {name} may not load {file}");
             }
         }
     }

@@ -8,12 +8,16 @@ mod cluster;
 mod dashboard;
 mod diff;
 mod explain;
+mod explain_client;
 mod finalizers;
 mod inspect;
 mod log_queue;
 mod logging;
+mod manifests;
+mod plugin_source;
+mod push;
 mod rbac;
-mod rbac_rules;
+mod registry;
 mod replay;
 mod run;
 mod runtime;
@@ -40,16 +44,18 @@ use crate::text::print;
     after_help = "Examples:\n  oarlock run --kubeconfig hub.yaml --plugins plugins\n  oarlock new stamp --lang go && cd stamp && oarlock test"
 )]
 enum Command {
-    /// Run the plugins in a directory
+    /// Run the plugins in a directory, and those that Plugin objects name
     #[command(after_help = "Example:\n  oarlock run --kubeconfig hub.yaml --plugins dist/plugins")]
     Run(Box<run::Arguments>),
-    /// Show a running host's plugins by clusters, and the files that it refused
-    #[command(after_help = "Examples:\n  oarlock status\n  oarlock status -o json")]
-    Status(client::Arguments),
+    /// Show a running host's plugins by clusters, and what it has refused
+    #[command(
+        after_help = "Examples:\n  oarlock status\n  oarlock status -o json\n  oarlock status --check || echo unwell"
+    )]
+    Status(status::Arguments),
     /// Show an object's latest reconciles: what woke each, what it read and wrote, and how it ended
     #[command(after_help = "Examples:\n  oarlock explain configmap/settings -n web\n  \
                             oarlock explain widget/a --cluster east --save failure.json")]
-    Explain(explain::Arguments),
+    Explain(Box<explain::Arguments>),
     /// Run a saved reconcile with no cluster, and show where a build diverges from it
     #[command(after_help = "Example:\n  oarlock replay failure.json copier.wasm\n\n\
                             It exits with 0 if the build does the same, 1 if it diverges, and 2 on an error.")]
@@ -105,6 +111,15 @@ enum Command {
         after_help = "Examples:\n  oarlock inspect stamp.wasm\n  oarlock inspect stamp.wasm --config config.yaml --tenant team-a"
     )]
     Inspect(inspect::Arguments),
+    /// Push a plugin to an OCI registry as a Wasm artifact, and print its reference with the digest
+    #[command(
+        after_help = "Example:\n  cosign sign --key cosign.key $(oarlock push stamp.wasm registry.example.com/platform/stamp:1.0.0)"
+    )]
+    Push(push::Arguments),
+    /// Print what a release of a plugin needs in Git: its Plugin object by digest, its CRDs and its RBAC
+    #[command(after_help = "Examples:\n  oarlock manifests registry.example.com/platform/stamp:1.0.0 >stamp.yaml\n  \
+                            oarlock manifests registry.example.com/team-a/stamp:1.0.0 --plugin-namespace team-a")]
+    Manifests(manifests::Arguments),
     /// Print a shell's completions
     #[command(after_help = "Example:\n  source <(oarlock completions bash)")]
     Completions { shell: clap_complete::Shell },
@@ -132,9 +147,11 @@ fn main() -> ExitCode {
         Command::Test(arguments) => authoring::test::main(arguments),
         Command::Dev(arguments) => authoring::dev::main(arguments),
         Command::Inspect(arguments) => block_on(inspect::main(arguments)),
+        Command::Push(arguments) => block_on(push::main(arguments)),
+        Command::Manifests(arguments) => block_on(manifests::main(arguments)),
         Command::Completions { shell } => completions(shell),
         Command::Status(arguments) => block_on(status::main(arguments)),
-        Command::Explain(arguments) => block_on(explain::main(arguments)),
+        Command::Explain(arguments) => block_on(explain::main(*arguments)),
         Command::Replay(arguments) => return exit_as_diff(block_on(replay::main(arguments))),
         Command::Diff(arguments) => return exit_as_diff(block_on(diff::main(*arguments))),
         Command::Compile { max_memory, output } => return compile::serve(max_memory, &output),

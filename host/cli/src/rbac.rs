@@ -9,20 +9,21 @@ use oarlock_engine::host::HubLayout;
 use oarlock_engine::loading::describe_directory;
 use oarlock_engine::manifest::Manifest;
 use oarlock_engine::plugins::EffectiveConfig;
+use oarlock_engine::rbac::{self, ClusterType, RbacRules, Subject};
+use serde_json::json;
 
-use crate::arguments::{ScopeArguments, dns_label};
-use crate::rbac_rules::{ClusterType, RbacRules};
+use crate::arguments::{ScopeArguments, cluster_type, dns_label};
 use crate::text::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The directory of .wasm files
     #[arg(long, value_name = "DIR")]
-    plugins: PathBuf,
+    plugins: Option<PathBuf>,
     /// The kind of cluster to print it for
-    #[arg(long = "for", value_enum, default_value_t = ClusterType::Hub)]
+    #[arg(long = "for", value_name = "SIDE", default_value = "hub", value_parser = cluster_type())]
     side: ClusterType,
-    /// The host's configuration, for its tenants and narrowed namespaces
+    /// The host's configuration, for its tenants, Plugin objects and narrowed namespaces
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The namespace of the host's own objects and of the service account [default: oarlock-system]
@@ -31,18 +32,21 @@ pub struct Arguments {
     /// The name of the service account, and of its roles and bindings
     #[arg(long, value_name = "NAME", default_value = "oarlock", value_parser = dns_label)]
     service_account: String,
+    /// Also add what --explain-port needs
+    #[arg(long)]
+    explain_port: bool,
     #[command(flatten)]
     scope: ScopeArguments,
 }
 
 pub async fn main(
-    Arguments { plugins, side, config, system_namespace, service_account, scope }: Arguments,
+    Arguments { plugins, side, config, system_namespace, service_account, explain_port, scope }: Arguments,
 ) -> anyhow::Result<()> {
     let layout = scope.layout(system_namespace);
     let file = ConfigFile {
         path: config,
         own_namespaces: layout.own_namespaces(),
-        own_paths: vec![("--plugins", plugins.clone())],
+        own_paths: plugins.iter().map(|path| ("--plugins", path.clone())).collect(),
         state: None,
     };
     let policy = Policy {
@@ -50,8 +54,11 @@ pub async fn main(
         flags: Flags { namespace: scope.namespace, ..Flags::default() },
         ..Policy::default()
     };
-    let manifests = describe_directory(&plugins, &policy.limits(&Owner::Operator)).await?;
-    print(&as_yaml(&manifests, &policy, &layout, side, &service_account)?)
+    let manifests = match &plugins {
+        Some(plugins) => describe_directory(plugins, &policy.limits(&Owner::Operator)).await?,
+        None => Vec::new(),
+    };
+    print(&as_yaml(&manifests, &policy, &layout, side, &service_account, explain_port)?)
 }
 
 /// Returns the service account, roles and bindings for one kind of cluster, as YAML for `kubectl apply`.
@@ -63,6 +70,7 @@ pub fn as_yaml(
     layout: &HubLayout,
     side: ClusterType,
     service_account: &str,
+    has_explain_port: bool,
 ) -> anyhow::Result<String> {
     let mut rules = RbacRules::default();
     let mut text = String::new();
@@ -73,6 +81,12 @@ pub fn as_yaml(
         rules.add_host(&layout.system_namespace, &layout.secret_namespaces);
         if let Some(map) = &layout.settings {
             rules.add_named(map.namespace(), Rule::new("", &["configmaps"], &["get"]), map.name());
+        }
+        let of_operator = Some(&layout.system_namespace).filter(|_| !policy.config.oci_registries.is_empty());
+        let of_tenants = policy.config.tenants.values().filter_map(|tenant| tenant.plugin_namespace.as_ref());
+        of_tenants.chain(of_operator).for_each(|namespace| rules.add_plugin_objects(namespace));
+        if has_explain_port {
+            rules.add_explain_port();
         }
     }
     for manifest in manifests {
@@ -99,8 +113,13 @@ pub fn as_yaml(
         };
         rules.add_grant(side, &Grant { permissions, bounds, ..Grant::default() }, Some(&tenant.impersonate));
     }
-    for object in rules.into_objects(side, &layout.system_namespace, service_account) {
-        text += &format!("---\n{}", serde_saphyr::to_string(&object)?);
-    }
-    Ok(text)
+    let namespace = &layout.system_namespace;
+    let mut objects = vec![
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
+        json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": service_account, "namespace": namespace}}),
+    ];
+    // A hub may be a member too, so the two roles need different names.
+    let role = if side == ClusterType::Hub { service_account.into() } else { format!("{service_account}-member") };
+    objects.extend(rules.to_objects(&role, Subject::ServiceAccount { namespace, name: service_account }));
+    Ok(text + &rbac::as_yaml(&objects)?)
 }

@@ -5,9 +5,9 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use oarlock_common::{Size, files};
+use oarlock_common::{Owner, Size, files};
 use oarlock_engine::admin::steps;
-use oarlock_engine::config::Limits;
+use oarlock_engine::config::{Limits, Policy};
 use oarlock_engine::gateway::{Finished, Mode, Session};
 use oarlock_engine::history::{CallLog, Divergence, Playback, Recording};
 use oarlock_engine::loading;
@@ -16,6 +16,8 @@ use oarlock_sandbox::{Call, CallKind, Outcome, Sandbox};
 use serde_json::Value;
 
 use crate::explain;
+use crate::plugin_source::PluginSource;
+use crate::registry::RegistryArguments;
 use crate::text::{self, print};
 
 /// The largest recording that is read. It is above what a history of several gibibytes would keep of one reconcile.
@@ -25,20 +27,22 @@ const MAX_FILE_SIZE: Size = Size::mebibytes(1024);
 pub struct Arguments {
     /// A reconcile that `oarlock explain --save` or the dashboard saved
     file: PathBuf,
-    /// The build to run it on
-    #[arg(value_name = "PLUGIN.wasm")]
-    plugin: PathBuf,
+    /// The build to run it on: a file, or REGISTRY/PATH:TAG
+    #[arg(value_name = "PLUGIN.wasm|REF")]
+    plugin: PluginSource,
+    #[command(flatten)]
+    registry: RegistryArguments,
 }
 
 /// Runs the command, and returns whether the build diverged.
-pub async fn main(Arguments { file, plugin }: Arguments) -> anyhow::Result<bool> {
+pub async fn main(Arguments { file, plugin, registry }: Arguments) -> anyhow::Result<bool> {
     let unusable = || format!("cannot use the recording {}", file.display());
     let recording = read(&file).with_context(unusable)?;
     let calls = recording.calls().with_context(unusable)?;
     let sandbox = Sandbox::new(1)?;
-    let bytes = loading::read_file(&plugin, &Limits::OPERATOR)?;
+    let bytes = plugin.read(&registry, &Policy::default(), &Owner::Operator).await?;
     let loaded = loading::load_alone(&sandbox, &bytes, &Limits::OPERATOR).await;
-    let (program, manifest) = loaded.with_context(|| format!("cannot load {}", plugin.display()))?;
+    let (program, manifest) = loaded.with_context(|| format!("cannot load {plugin}"))?;
 
     let request = recording.request();
     let digest = files::digest(&bytes);

@@ -6,21 +6,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::value_parser;
 use futures::{Stream, StreamExt, stream};
 use oarlock_common::task::ReservedThread;
-use oarlock_engine::admin;
 use oarlock_engine::admission::{self, Address};
 use oarlock_engine::config::{ConfigFile, Enabled, Flags, LOCAL_CHARTS_VARIABLE, Policy};
 use oarlock_engine::host::{self, Election, Setup};
 use oarlock_engine::members::setup;
 use oarlock_engine::probes::Probes;
 use oarlock_engine::state::StateDir;
+use oarlock_engine::{admin, explain_port};
 use oarlock_kube::clusters::{ClusterOptions, hub};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::arguments::{HubArguments, ScopeArguments, dns_label};
+use crate::arguments::{HubArguments, ScopeArguments, dns_label, https_url, object_name};
 use crate::{allocator, client, log_queue, logging};
 
 /// What 0 means for the scout's flags, as in KubeCube.
@@ -28,9 +28,9 @@ const SCOUT_SECONDS_FOR_ZERO: u16 = 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The directory of .wasm files, which is watched for changes
+    /// A directory of .wasm files, which is watched for changes
     #[arg(long, value_name = "DIR")]
-    plugins: PathBuf,
+    plugins: Option<PathBuf>,
     #[command(flatten)]
     hub: HubArguments,
     /// Settings, limits, chart sources, credential commands and tenants; reloaded live
@@ -47,7 +47,7 @@ pub struct Arguments {
     /// The port of /healthz, /readyz and /metrics; 0 turns it off
     #[arg(long, value_name = "N", default_value_t = 8080)]
     metrics_port: u16,
-    /// The address of that port and of the webhooks' [default: every address in a pod, else 127.0.0.1]
+    /// The address of that port, the webhooks' and the explain port [default: every address in a pod, else 127.0.0.1]
     #[arg(long, value_name = "IP")]
     bind_address: Option<IpAddr>,
     /// Where the dashboard and the history are served, to anyone who can reach it; port 0 turns it off [default:
@@ -93,13 +93,18 @@ pub struct Arguments {
     /// The URL that leads to that port, in place of a Service [default: https://127.0.0.1:PORT]
     #[arg(long, value_name = "URL", requires = "webhook_server_port", conflicts_with = "webhook_service", value_parser = https_url, help_heading = "Admission")]
     webhook_url: Option<http::Uri>,
-}
-
-/// Parses `--webhook-url`, which must be HTTPS and have no path.
-fn https_url(text: &str) -> Result<http::Uri, &'static str> {
-    let is_bare =
-        |url: &http::Uri| url.scheme_str() == Some("https") && url.path_and_query().is_none_or(|path| path == "/");
-    text.parse().ok().filter(is_bare).ok_or("write it as https://HOST:PORT")
+    /// A ClusterRole that is to own the webhook configurations, so that deleting it deletes them
+    #[arg(long, value_name = "NAME", requires = "webhook_server_port", value_parser = object_name, help_heading = "Admission")]
+    webhook_owner: Option<String>,
+    /// Let tenants read `explain` for their own plugins on this port, with a token for the audience oarlock
+    #[arg(long, value_name = "N", requires = "explain_cert", value_parser = value_parser!(u16).range(1..), help_heading = "Explain port")]
+    explain_port: Option<u16>,
+    /// A folder with tls.crt, tls.key and optionally ca.crt, the same for all replicas; reloaded
+    #[arg(long, value_name = "DIR", requires = "explain_port", help_heading = "Explain port")]
+    explain_cert: Option<PathBuf>,
+    /// The address at which other replicas reach that port, such as the pod's [default: --bind-address]
+    #[arg(long, value_name = "IP", requires = "explain_port", help_heading = "Explain port")]
+    advertise_address: Option<IpAddr>,
 }
 
 pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
@@ -127,9 +132,11 @@ impl Arguments {
     /// It checks what is local before it calls the hub, and changes the hub last.
     async fn prepare(&self) -> anyhow::Result<Setup> {
         let plugins = self.plugins.clone();
-        std::fs::read_dir(&plugins).with_context(|| {
-            format!("cannot read the plugin directory {} (create it, or correct --plugins)", plugins.display())
-        })?;
+        if let Some(plugins) = &plugins {
+            std::fs::read_dir(plugins).with_context(|| {
+                format!("cannot read the plugin directory {} (create it, or correct --plugins)", plugins.display())
+            })?;
+        }
         let layout = self.scope.layout(self.hub.chosen_namespace());
         let config_file = ConfigFile {
             path: self.config.clone(),
@@ -139,6 +146,9 @@ impl Arguments {
         };
         let flags = Flags { namespace: self.scope.namespace.clone(), enabled: self.enable_controllers.clone() };
         let policy = Policy { config: config_file.load()?, flags, ..Policy::default() };
+        if plugins.is_none() && policy.config.oci_registries.is_empty() && policy.config.tenants.is_empty() {
+            tracing::warn!("no plugin can run: pass --plugins, or add `ociRegistries` to the configuration");
+        }
         let hub_config = self.hub.find()?;
         let state = StateDir::open(self.state_dir.as_deref())?;
         let probes = Arc::new(Probes::default());
@@ -148,6 +158,7 @@ impl Arguments {
         }
         let admin = self.open_admin().await?;
         let webhooks = self.open_webhooks()?;
+        let explain = self.open_explain_port()?;
 
         let hub = hub::connect(hub_config.clone(), self.cluster_options()).await?;
         let election = match self.shards.or(self.leader_elect.then_some(1)) {
@@ -161,7 +172,7 @@ impl Arguments {
         };
         if !self.local {
             setup::ensure(&hub, &layout.system_namespace).await?;
-        } else if election.is_some() || webhooks.is_some() {
+        } else if election.is_some() || webhooks.is_some() || !policy.config.oci_registries.is_empty() {
             setup::ensure_namespace(&hub, &layout.system_namespace).await?;
         }
         Ok(Setup {
@@ -176,15 +187,17 @@ impl Arguments {
             state,
             probes,
             admin,
+            explain,
         })
     }
 
     /// The files and folders, other than the state directory, that no tenant may be able to change.
     fn own_paths(&self) -> Vec<(&'static str, PathBuf)> {
         let paths = [
-            ("--plugins", Some(self.plugins.clone())),
+            ("--plugins", self.plugins.clone()),
             ("--kubeconfig", self.hub.kubeconfig.clone()),
             ("--webhook-cert", self.webhook_cert.clone()),
+            ("--explain-cert", self.explain_cert.clone()),
             (
                 LOCAL_CHARTS_VARIABLE,
                 std::env::var_os(LOCAL_CHARTS_VARIABLE).filter(|path| !path.is_empty()).map(Into::into),
@@ -222,7 +235,20 @@ impl Arguments {
             (_, Some(url)) => Address::Url(url.clone()),
             _ => Address::Url(format!("https://127.0.0.1:{port}").parse()?),
         };
-        admission::Listener::bind(self.socket(port), address, self.webhook_cert.clone()).map(Some)
+        admission::Listener::bind(self.socket(port), address, self.webhook_cert.clone(), self.webhook_owner.clone())
+            .map(Some)
+    }
+
+    fn open_explain_port(&self) -> anyhow::Result<Option<explain_port::Listener>> {
+        let Some((port, certificate)) = self.explain_port.zip(self.explain_cert.clone()) else { return Ok(None) };
+        let local = self.socket(port);
+        let advertised = self.advertise_address.unwrap_or(local.ip());
+        let is_replica = self.leader_elect || self.shards.is_some();
+        ensure!(
+            !is_replica || !advertised.is_unspecified(),
+            "other replicas cannot reach the explain port: pass --advertise-address"
+        );
+        explain_port::Listener::bind(local, (advertised, port).into(), certificate).map(Some)
     }
 
     /// The address to listen on for a port. Without `--bind-address` it is every interface in a pod, and else loopback.

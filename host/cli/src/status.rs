@@ -1,5 +1,6 @@
-//! `oarlock status`, which prints a running host's plugins by cluster, unready clusters, refused files and warnings.
+//! `oarlock status`, which prints a running host's plugins by cluster, unready clusters, refusals and warnings.
 
+use anyhow::ensure;
 use oarlock_common::shorten;
 use oarlock_engine::admin::view::{Cell, Plugin, Shards, Status};
 use oarlock_kube::api::RequestPath;
@@ -8,9 +9,34 @@ use crate::{client, text};
 
 const MAX_ERROR_BYTES: usize = 160;
 
-pub async fn main(arguments: client::Arguments) -> anyhow::Result<()> {
-    let (status, json) = arguments.ask::<Status>(&RequestPath::fixed("/api/v1/status")).await?;
-    arguments.print(&json, || describe(&status))
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// Exit with 1 if a cluster is not ready, a key or a watch fails, or something is refused
+    #[arg(long)]
+    check: bool,
+    #[command(flatten)]
+    host: client::Arguments,
+}
+
+pub async fn main(Arguments { check, host }: Arguments) -> anyhow::Result<()> {
+    let (status, json) = host.ask::<Status>(&RequestPath::fixed("/api/v1/status")).await?;
+    host.print(&json, || describe(&status))?;
+    let faults = faults(&status);
+    ensure!(!check || faults.is_empty(), "{}", faults.join(", "));
+    Ok(())
+}
+
+/// What is wrong, with a count for each sort. A warning is nothing wrong, and nor is a pause.
+fn faults(status: &Status) -> Vec<String> {
+    let cells = || status.plugins.iter().flat_map(|plugin| &plugin.clusters);
+    let counts = [
+        ("clusters not ready", status.clusters.iter().filter(|cluster| !cluster.ready).count()),
+        ("refused", status.refused.len()),
+        ("failing watches", cells().filter(|cell| !matches!(&*cell.sync, "Synced" | "Syncing")).count()),
+        ("failing keys", cells().map(|cell| cell.failing).sum()),
+    ];
+    counts.iter().filter(|(_, count)| *count > 0).map(|(what, count)| format!("{what}: {count}")).collect()
 }
 
 fn describe(status: &Status) -> String {

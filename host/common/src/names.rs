@@ -73,6 +73,11 @@ impl Owner {
         }
     }
 
+    /// The tenant in a plugin's ID, which is `NAME` or `TENANT/NAME`.
+    pub fn tenant_in(plugin: &str) -> Option<&str> {
+        plugin.split_once('/').map(|(tenant, _)| tenant)
+    }
+
     pub fn is_tenant(&self) -> bool {
         self.tenant().is_some()
     }

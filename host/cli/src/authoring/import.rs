@@ -15,7 +15,7 @@ use super::language::SDK_FOLDER;
 use super::{controller_runtime, sdk, tools};
 use crate::text::print;
 
-const FOLDER: &str = "cmd/oarlock";
+pub const FOLDER: &str = "cmd/oarlock";
 /// The oldest release of Go that the SDK builds with.
 const GO_MINOR: u32 = 25;
 const ROLE: &str = "config/rbac/role.yaml";

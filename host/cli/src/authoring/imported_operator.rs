@@ -36,7 +36,7 @@ pub struct ImportedOperator {
     #[serde(default, skip_serializing)]
     pub decodes_protobuf: bool,
     #[serde(skip_serializing)]
-    manifests: Vec<PathBuf>,
+    pub manifests: Vec<PathBuf>,
 }
 
 fn yes() -> bool {
@@ -142,7 +142,7 @@ impl ImportedOperator {
 }
 
 /// The file itself, or the YAML files in a folder.
-fn yaml_files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
+pub fn yaml_files(path: &Path) -> std::io::Result<Vec<PathBuf>> {
     if fs::metadata(path)?.is_file() {
         return Ok(vec![path.into()]);
     }

@@ -11,7 +11,7 @@ mod expectation;
 mod fixture;
 mod go_build;
 pub mod import;
-mod imported_operator;
+pub mod imported_operator;
 mod language;
 pub mod new;
 mod plugin_setup;

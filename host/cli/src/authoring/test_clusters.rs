@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use oarlock_engine::host::HubLayout;
 use oarlock_engine::members::{member_object, setup};
+use oarlock_engine::rbac::ClusterType;
 use oarlock_kube::clusters::SecretRef;
 use oarlock_localfleet::{Fleet, Server};
 use serde_json::{Value, json};
@@ -15,7 +16,6 @@ use super::fixture::{Entry, HUB, Role};
 use super::plugin_setup::PluginSetup;
 use crate::arguments::DEFAULT_NAMESPACE;
 use crate::rbac;
-use crate::rbac_rules::ClusterType;
 
 const SERVICE_ACCOUNT: &str = "oarlock";
 
@@ -60,7 +60,7 @@ impl TestClusters {
         let manifests = if owner.is_tenant() { &[] } else { std::slice::from_ref(manifest) };
         for name in self.servers.keys() {
             let side = if name == HUB { ClusterType::Hub } else { ClusterType::Member };
-            let applied = self.apply(name, &rbac::as_yaml(manifests, policy, &layout, side, SERVICE_ACCOUNT)?);
+            let applied = self.apply(name, &rbac::as_yaml(manifests, policy, &layout, side, SERVICE_ACCOUNT, false)?);
             applied.with_context(|| {
                 format!("cannot grant the plugin its rights: add the namespaces that it names to {name}.yaml")
             })?;

@@ -14,13 +14,16 @@ use crate::scheduler::QueueStatus;
 use crate::tracking::Key;
 
 /// The most keys that an explanation shows. One name can be a key on every cluster.
-const MAX_KEYS: usize = 20;
+pub const MAX_EXPLAINED_KEYS: usize = 20;
 const MAX_WAITS: usize = 200;
 
 impl Inspector {
     /// Explains the keys that match a query, and lists the other keys that wrote their objects.
-    pub(super) fn explain(&self, query: &view::KeyQuery) -> view::Explanation {
-        let history = self.history.all();
+    ///
+    /// With `only_plugin`, the history of every other plugin stays hidden.
+    pub(crate) fn explain(&self, query: &view::KeyQuery, only_plugin: Option<&str>) -> view::Explanation {
+        let mut history = self.history.all();
+        history.retain(|record| only_plugin.is_none_or(|plugin| plugin == record.key.plugin()));
         let mut keys = self.find(query, history.iter().map(|record| record.key.clone()));
         let reviewers: HashSet<_> = history
             .iter()
@@ -35,8 +38,9 @@ impl Inspector {
         let writers = writers.map(|record| &record.key).filter(|key| known.insert(key));
         view::Explanation {
             total: keys.len(),
-            written_by: writers.take(MAX_KEYS).map(|key| self.state_of(key)).collect(),
-            keys: keys.iter().take(MAX_KEYS).map(|key| self.history_of(key, &history)).collect(),
+            silent_replicas: 0,
+            written_by: writers.take(MAX_EXPLAINED_KEYS).map(|key| self.state_of(key)).collect(),
+            keys: keys.iter().take(MAX_EXPLAINED_KEYS).map(|key| self.history_of(key, &history)).collect(),
         }
     }
 

@@ -7,6 +7,7 @@ use oarlock_kube::clusters::Clusters;
 use tokio::sync::watch;
 
 use super::view::Warning;
+use crate::config::LivePolicy;
 use crate::gateway::Accounts;
 use crate::history::History;
 use crate::metrics::Metrics;
@@ -23,6 +24,7 @@ pub struct Inspector {
     pub plugins: Arc<LoadedPlugins>,
     pub history: Arc<History>,
     pub metrics: Arc<Metrics>,
+    pub policy: LivePolicy,
     pub accounts: Arc<Accounts>,
     /// Whether the host shares its work with others through Leases.
     pub is_replica: bool,

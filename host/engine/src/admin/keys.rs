@@ -117,7 +117,9 @@ impl Inspector {
         let tracker = &self.tracker;
         let shards = &self.shards;
         let failure = tracker.failure_of(key);
-        let state = match tracker.source_of(key) {
+        let source = tracker.source_of(key);
+        let mut is_elsewhere = source.is_none();
+        let state = match source {
             None if key.webhook().is_some() => "a webhook, which the API server asks".into(),
             None => "not reconciled here any more".into(),
             Some(source) => {
@@ -130,7 +132,8 @@ impl Inspector {
                 };
                 let queue_status = tracker.queue.status(key);
                 let shard = source.shard(&key.name, object.as_deref());
-                if object.is_some() && shards.guard(shard).is_none() {
+                is_elsewhere = shards.guard(shard).is_none();
+                if object.is_some() && is_elsewhere {
                     format!("in shard {shard}, which this replica does not hold")
                 } else if let Err(error) = synced {
                     format!("waiting to read the object: {error}")
@@ -147,6 +150,7 @@ impl Inspector {
             cluster: key.cluster().to_string(),
             object: name_of(key),
             state,
+            is_elsewhere,
             failure: failure.as_deref().map(shown),
         }
     }

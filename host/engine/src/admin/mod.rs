@@ -3,12 +3,15 @@
 mod explain;
 mod inspector;
 mod keys;
+mod process;
+mod recording;
 mod scrape;
 mod server;
 mod status;
 pub mod steps;
 pub mod view;
 
+pub(crate) use explain::MAX_EXPLAINED_KEYS;
 pub(crate) use inspector::Inspector;
 pub(crate) use scrape::prometheus_registry;
 pub use server::{Asset, Listener};

@@ -13,6 +13,8 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
 use super::inspector::Inspector;
+use super::process::ProcessMetrics;
+use super::view::RefusedKind;
 use crate::metrics::{family, histograms};
 
 /// Encodes two gauges that share one label. Each has a name and a help text, and a column of `rows`.
@@ -36,6 +38,7 @@ struct Scrape(Arc<Inspector>);
 pub fn prometheus_registry(host: Arc<Inspector>) -> Registry {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(host.metrics.of_plugins.clone()));
+    registry.register_collector(Box::new(ProcessMetrics));
     registry.sub_registry_with_prefix("oarlock").register_collector(Box::new(Scrape(host)));
     registry
 }
@@ -50,6 +53,7 @@ impl Collector for Scrape {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         self.0.metrics.encode(&mut encoder)?;
         self.0.encode_plugins(&mut encoder)?;
+        self.0.encode_faults(&mut encoder)?;
         self.0.encode_clusters(&mut encoder)?;
         self.0.encode_traffic(&mut encoder)?;
         self.0.encode_tenants(&mut encoder)?;
@@ -86,6 +90,35 @@ impl Inspector {
             ("failing_keys", "Keys that are in backoff."),
         ];
         table(encoder, "plugin", gauges, &keys)
+    }
+
+    /// Encodes what is refused, and the keys that fail on each cluster.
+    fn encode_faults(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let refusals = self.refusals();
+        let kinds = [RefusedKind::Configuration, RefusedKind::File, RefusedKind::Object];
+        let mut refused = BTreeMap::from(kinds.map(|kind| (("", kind), 0)));
+        for (owner, refusal) in &refusals {
+            *refused.entry((owner.tenant().unwrap_or_default(), refusal.kind)).or_default() += 1;
+        }
+        let series =
+            refused.iter().map(|(&(tenant, kind), count)| (vec![("tenant", tenant), ("kind", kind.into())], *count));
+        family(
+            encoder,
+            MetricType::Gauge,
+            "refused",
+            "Configurations, files and objects that are refused now.",
+            series,
+        )?;
+
+        let failures = self.tracker.failures();
+        let mut failing = BTreeMap::<_, u64>::new();
+        for (key, failure) in &failures {
+            *failing.entry((key.plugin(), key.cluster().label(), failure.outcome)).or_default() += 1;
+        }
+        let series = failing.iter().map(|(&(plugin, cluster, outcome), count)| {
+            (vec![("plugin", plugin), ("cluster", cluster), ("outcome", outcome)], *count)
+        });
+        family(encoder, MetricType::Gauge, "cluster_failing_keys", "Keys whose latest reconcile failed.", series)
     }
 
     /// Encodes each part of each tenant's account.

@@ -9,13 +9,13 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use http::StatusCode;
-use http::header::{self, CONTENT_DISPOSITION, CONTENT_TYPE, HeaderName, HeaderValue};
+use http::header::{self, CONTENT_TYPE, HeaderName, HeaderValue};
 use http::uri::Authority;
 use serde::Serialize;
 use tokio::net::TcpListener;
 
 use super::inspector::Inspector;
-use crate::history::Recording;
+use super::view::KeyQuery;
 
 /// One file of the dashboard. The command line embeds them, so that editing one does not rebuild the engine.
 pub struct Asset {
@@ -55,7 +55,7 @@ impl Listener {
             )
             .route(
                 "/api/v1/explain",
-                get(async |State(host), Query(query)| respond_with(host, move |host| host.explain(&query)).await),
+                get(async |State(host), Query(query)| respond_with(host, move |host| host.explain(&query, None)).await),
             )
             .route("/api/v1/recordings/{id}", get(recording));
         for &Asset { path, content_type, text } in self.dashboard {
@@ -78,19 +78,8 @@ async fn respond_with<T: Serialize>(
     building.await.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
 }
 
-/// Serves one reconcile from the history as a file that can be replayed.
 async fn recording(State(host): State<Arc<Inspector>>, Path(id): Path<u64>) -> Response {
-    let Some(record) = host.history.all().into_iter().find(|record| record.id == id) else {
-        return (StatusCode::NOT_FOUND, format!("reconcile {id} is no longer in the history")).into_response();
-    };
-    match Recording::of(&record) {
-        Ok(recording) => {
-            let disposition = format!("attachment; filename=\"reconcile-{id}.json\"");
-            let text = serde_json::to_string_pretty(&recording).unwrap_or_default() + "\n";
-            ([(CONTENT_TYPE, "application/json".into()), (CONTENT_DISPOSITION, disposition)], text).into_response()
-        }
-        Err(reason) => (StatusCode::CONFLICT, format!("reconcile {id} cannot be replayed: {reason}")).into_response(),
-    }
+    oarlock_common::task::blocking(move || host.recording(id, &KeyQuery::default())).await
 }
 
 /// Refuses requests whose `Host` is not this server's, and adds the security headers to every response.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use oarlock_common::ClusterName;
+use oarlock_common::{ClusterName, Owner};
 use oarlock_kube::cache::WatchStatus;
 use oarlock_kube::clusters::Health;
 
@@ -49,10 +49,21 @@ impl Inspector {
             clusters,
             shards: self.is_replica.then_some(view::Shards { count: self.shards.count, held }),
             plugins: plugins.collect(),
-            refused: self.plugins.refusals(),
+            refused: self.refusals().into_iter().map(|(_, refusal)| refusal).collect(),
             warnings: self.warnings.borrow().clone(),
             loading: loading.collect(),
         }
+    }
+
+    /// Each edit of the configuration, file and object that is refused, with its owner.
+    pub(super) fn refusals(&self) -> Vec<(Owner, view::Refusal)> {
+        let of_configuration = self.policy.refusals().into_iter().map(|(file, error)| {
+            (
+                Owner::Operator,
+                view::Refusal { kind: view::RefusedKind::Configuration, file, error, still_running: None },
+            )
+        });
+        of_configuration.chain(self.plugins.refusals()).collect()
     }
 
     /// Sums up the watches, the queued keys and the failures of each plugin on each cluster.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-pub use crate::plugins::{LoadStage, Refusal};
+pub use crate::plugins::{LoadStage, Refusal, RefusedKind};
 
 /// The response of `/api/v1/status`: the host's clusters and plugins.
 #[derive(Serialize, Deserialize)]
@@ -111,7 +111,7 @@ pub struct LastError {
 }
 
 /// Which keys to show. What is left out matches all.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct KeyQuery {
     pub plugin: Option<String>,
@@ -144,6 +144,9 @@ pub struct KeyStatus {
     #[serde(flatten)]
     pub object: Name,
     pub state: String,
+    /// Whether the replica that has answered does not work on the key.
+    #[serde(default)]
+    pub is_elsewhere: bool,
     pub failure: Option<Failure>,
 }
 
@@ -155,6 +158,9 @@ pub struct Explanation {
     pub keys: Vec<KeyHistory>,
     /// Other keys whose reconciles in the history wrote the object.
     pub written_by: Vec<KeyStatus>,
+    /// On the explain port, how many other replicas did not answer. Their keys are missing.
+    #[serde(default)]
+    pub silent_replicas: usize,
 }
 
 /// One key, what would wake it, and its recent reconciles.

@@ -1,99 +1,25 @@
-//! The webhooks' certificate: the operator's files, or one that the replicas share through a Secret.
+//! The webhooks' certificate that the replicas share through a Secret, if the operator gives none.
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use http::Method;
 use k8s_openapi::api::core::v1::Secret;
 use oarlock_common::{ErrorClass, LogOnce};
 use oarlock_kube::api::{ObjectName, RequestPath, Resource};
 use oarlock_kube::cache::{Watch, WatchSpec};
 use oarlock_kube::clusters::{ApiRequest, Cluster};
-use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
-use tokio::sync::watch;
 
 use super::context::Admission;
-use crate::folder_watch::FolderWatch;
 use crate::replicas::Shards;
+use crate::tls::{Current, Identity, publish};
 
 pub const SECRET_NAME: &str = "oarlock-webhook";
+/// The port as the log and its flag name it.
+pub const PORT: &str = "webhook";
 const HOST_ANNOTATION: &str = "oarlock.dev/host-name";
 const RETRY: Duration = Duration::from_secs(5);
-
-/// The certificate that the webhook server presents, with the CA bundle that verifies it.
-#[derive(Clone)]
-pub struct Identity {
-    pub tls: Arc<ServerConfig>,
-    /// What the API server must trust, as PEM. It holds the previous authority too, for replicas that lag.
-    pub bundle: Vec<u8>,
-    authority: Vec<u8>,
-    chain: Vec<u8>,
-}
-
-/// Publishes the identity in use, which is None until the first has been loaded.
-pub type Current = watch::Sender<Option<Identity>>;
-
-impl Identity {
-    /// Builds an identity from PEM. Without an authority, the API server is told to trust the chain itself.
-    fn new(chain: Vec<u8>, key: &[u8], authority: Option<Vec<u8>>) -> anyhow::Result<Self> {
-        let certificates =
-            CertificateDer::pem_slice_iter(&chain).collect::<Result<_, _>>().context("tls.crt is not PEM")?;
-        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| anyhow!("tls.key is not a private key in PEM"))?;
-        let builder = ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let mut tls =
-            builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(certificates, key)?;
-        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        let authority = authority.unwrap_or_else(|| chain.clone());
-        Ok(Self { tls: Arc::new(tls), bundle: authority.clone(), authority, chain })
-    }
-}
-
-/// Publishes a new identity, or reports once why there is none. The previous one stays meanwhile.
-fn publish(current: &Current, loaded: anyhow::Result<Identity>, problem: &mut LogOnce<String>) {
-    match loaded.map_err(|error| format!("{error:#}")) {
-        Ok(mut new) => {
-            problem.clear();
-            let old = current.borrow().clone();
-            if old.as_ref().is_none_or(|old| (&old.chain, &old.authority) != (&new.chain, &new.authority)) {
-                if let Some(old) = old.filter(|old| old.authority != new.authority) {
-                    new.bundle = [&new.authority[..], b"\n", &old.authority].concat();
-                }
-                tracing::info!("webhook certificate loaded");
-                current.send_replace(Some(new));
-            }
-        }
-        Err(error) => {
-            if problem.is_new(error.clone()) {
-                tracing::warn!(error, "no new webhook certificate");
-            }
-        }
-    }
-}
-
-/// Loads `tls.crt`, `tls.key` and the optional `ca.crt` from the folder of `--webhook-cert`.
-pub fn from_folder(folder: &Path) -> anyhow::Result<Identity> {
-    let read = |name| std::fs::read(folder.join(name)).with_context(|| format!("cannot read {name}"));
-    let load = || Identity::new(read("tls.crt")?, &read("tls.key")?, read("ca.crt").ok().filter(|pem| !pem.is_empty()));
-    load().with_context(|| {
-        format!("--webhook-cert {} must be a folder with a matching tls.crt and tls.key", folder.display())
-    })
-}
-
-/// Loads the certificate again whenever its folder may have changed.
-pub async fn follow_folder(folder: &Path, current: Current) {
-    let watch = FolderWatch::new(folder);
-    let mut problem = LogOnce::default();
-    loop {
-        let folder = folder.to_owned();
-        publish(&current, oarlock_common::task::blocking(move || from_folder(&folder)).await, &mut problem);
-        watch.changed().await;
-    }
-}
 
 /// Keeps the identity in step with the Secret that the replicas share.
 pub async fn follow_secret(admission: &Admission, host_name: &str, current: Current) {
@@ -106,7 +32,12 @@ pub async fn follow_secret(admission: &Admission, host_name: &str, current: Curr
     let mut problem = LogOnce::default();
     loop {
         if let Some(loaded) = from_secret(&admission.shards, &watch, host_name).await.transpose() {
-            publish(&current, loaded.with_context(|| format!("the Secret {namespace}/{SECRET_NAME}")), &mut problem);
+            publish(
+                PORT,
+                &current,
+                loaded.with_context(|| format!("the Secret {namespace}/{SECRET_NAME}")),
+                &mut problem,
+            );
         }
         let _ = tokio::time::timeout(RETRY, changes.changed()).await;
     }

@@ -12,21 +12,29 @@ use super::registration::{self, Address};
 use super::review::Reviewer;
 use super::{certificate, server};
 use crate::tcp;
+use crate::tls::{self, ConnectionLimits};
 
 /// The webhooks' port, open and not yet served.
 pub struct Listener {
     socket: TcpListener,
     address: Address,
     certificate_folder: Option<PathBuf>,
+    /// The ClusterRole with which the webhook configurations are to be deleted.
+    owner: Option<String>,
 }
 
 impl Listener {
     /// Checks the certificate's folder, if there is one, and binds the port.
-    pub fn bind(local: SocketAddr, address: Address, certificate_folder: Option<PathBuf>) -> anyhow::Result<Self> {
-        certificate_folder.as_deref().map(certificate::from_folder).transpose()?;
+    pub fn bind(
+        local: SocketAddr,
+        address: Address,
+        certificate_folder: Option<PathBuf>,
+        owner: Option<String>,
+    ) -> anyhow::Result<Self> {
+        certificate_folder.as_deref().map(|folder| tls::from_folder(certificate::PORT, folder)).transpose()?;
         let socket = tcp::listen(local)
             .with_context(|| format!("cannot listen on {local} (choose another --webhook-server-port)"))?;
-        Ok(Self { socket, address, certificate_folder })
+        Ok(Self { socket, address, certificate_folder, owner })
     }
 
     pub(crate) fn is_behind_service(&self) -> bool {
@@ -44,7 +52,7 @@ impl Listener {
         };
         let certifying = async {
             match &self.certificate_folder {
-                Some(folder) => certificate::follow_folder(folder, identity).await,
+                Some(folder) => tls::follow_folder(certificate::PORT, folder, identity).await,
                 None => certificate::follow_secret(&admission, &host_name, identity).await,
             }
         };
@@ -52,8 +60,13 @@ impl Listener {
             let _ = current.wait_for(Option::is_some).await;
             on_serving();
             tokio::join!(
-                server::serve(self.socket, current.clone(), Reviewer::new(admission.clone())),
-                registration::follow(&admission, &self.address, current.clone()),
+                tls::serve(
+                    self.socket,
+                    current.clone(),
+                    server::routes(Reviewer::new(admission.clone())),
+                    ConnectionLimits::NONE
+                ),
+                registration::follow(&admission, &self.address, self.owner.as_deref(), current.clone()),
             );
         };
         tokio::join!(certifying, serving);

@@ -7,6 +7,7 @@ mod fight;
 mod listener;
 mod lockout;
 mod merge;
+mod owner;
 mod places;
 mod registration;
 mod review;

@@ -5,21 +5,22 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
-use oarlock_common::{Error, ErrorClass, LogOnce, Result};
+use oarlock_common::{Error, ErrorClass, LogOnce, Owner, Result};
 use oarlock_kube::api::{Object, ObjectName, RequestPath, Resource, to_apply_body};
 use oarlock_kube::cache::{Watch, WatchSpec};
 use oarlock_kube::clusters::{ApiRequest, Cluster};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::certificate::Identity;
 use super::context::{Admission, active_webhooks};
 use super::fight::Fight;
 use super::merge::{NAME_LABEL, NAME_SUFFIX, first_difference, items, merge};
+use super::owner::OwningRole;
 use crate::config::Config;
 use crate::manifest::{Webhook, WebhookType};
 use crate::plugins::Revision;
 use crate::replicas::Shards;
+use crate::tls::Identity;
 
 const API_VERSION: &str = "admissionregistration.k8s.io/v1";
 const RETRY: Duration = Duration::from_secs(5);
@@ -41,8 +42,8 @@ struct Configuration {
     webhook_type: WebhookType,
     kind: &'static str,
     watch: Arc<Watch>,
-    /// The host's webhooks as it last wrote or found them. Having to write the same again is a repair.
-    registered: Option<Vec<Value>>,
+    /// The host's webhooks and their owner as it last wrote or found them. Having to write the same again is a repair.
+    registered: Option<(Vec<Value>, Option<Value>)>,
     /// The resourceVersion that the host's write of them made, or 0 if it found them in place.
     written_version: u64,
     fight: Fight,
@@ -52,7 +53,12 @@ struct Configuration {
 /// Updates both configurations whenever they, the plugins, the policy or the certificate change.
 ///
 /// Only the replica that holds the first shard writes.
-pub async fn follow(admission: &Admission, address: &Address, mut identity: watch::Receiver<Option<Identity>>) {
+pub async fn follow(
+    admission: &Admission,
+    address: &Address,
+    owner: Option<&str>,
+    mut identity: watch::Receiver<Option<Identity>>,
+) {
     let namespace = &admission.namespace;
     let open = |webhook_type, kind, plural| {
         let spec = WatchSpec::object("", &configuration_name(namespace));
@@ -64,6 +70,7 @@ pub async fn follow(admission: &Admission, address: &Address, mut identity: watc
     let validating = open(WebhookType::Validating, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
     let Some(mut configurations) = mutating.zip(validating).map(<[_; 2]>::from) else { return };
     let [mut first, mut second] = configurations.each_ref().map(|configuration| configuration.watch.changes());
+    let mut owner = owner.and_then(|name| OwningRole::watch(admission, name).ok());
     let mut plugins = admission.plugins.changes();
     let mut policy = admission.policy.changes();
     let mut shards = admission.shards.changes();
@@ -74,6 +81,12 @@ pub async fn follow(admission: &Admission, address: &Address, mut identity: watc
             .map(|identity| BASE64_STANDARD.encode(&identity.bundle))
             .unwrap_or_default();
         let current = admission.policy.current();
+        let mut absent = admission.plugins.absent(&Owner::Operator);
+        let is_paused = |name: &str| {
+            current.objects.get(&Owner::Operator).and_then(|specs| specs.get(name)).is_none_or(|spec| spec.paused)
+        };
+        absent.retain(|name| !is_paused(name) && admission.plugins.current(name).is_none());
+        let owner_reference = owner.as_mut().and_then(OwningRole::reference);
         for configuration in &mut configurations {
             let Some(guard) = admission.shards.guard(Shards::FIRST) else { break };
             let mut webhooks = Vec::new();
@@ -84,7 +97,8 @@ pub async fn follow(admission: &Admission, address: &Address, mut identity: watc
                     webhook_entry(&revision, webhook, &current.config, namespace, address, &bundle)
                 }));
             }
-            match guard.run(configuration.set(webhooks, namespace)).await.flatten() {
+            webhooks.extend(configuration.held_for(&absent));
+            match guard.run(configuration.set(webhooks, owner_reference.clone(), namespace)).await.flatten() {
                 Ok(()) => _ = configuration.problem.clear(),
                 Err(error) => {
                     if configuration.problem.is_new(error.clone()) && !error.is_momentary() {
@@ -106,29 +120,51 @@ pub async fn follow(admission: &Admission, address: &Address, mut identity: watc
 }
 
 impl Configuration {
+    /// The webhooks that these plugins have now. They stay while this replica cannot pull the plugins, or a policy would
+    /// stop holding without anybody's decision.
+    fn held_for(&self, plugins: &[String]) -> Vec<Value> {
+        let cached = self.watch.read().get(&ObjectName::new("", self.name())).cloned().filter(|_| !plugins.is_empty());
+        let held: Value = cached.and_then(|object| object.decode().ok()).unwrap_or_default();
+        let is_of = |webhook: &Value, plugin: &String| {
+            webhook["name"].as_str().is_some_and(|name| name.ends_with(&format!(".{plugin}{NAME_SUFFIX}")))
+        };
+        items(&held["webhooks"])
+            .iter()
+            .filter(|webhook| plugins.iter().any(|plugin| is_of(webhook, plugin)))
+            .cloned()
+            .collect()
+    }
+
     /// Makes these the host's webhooks in the configuration, or deletes it if there are none.
-    async fn set(&mut self, own: Vec<Value>, system_namespace: &str) -> Result<()> {
+    async fn set(&mut self, own: Vec<Value>, owner: Option<Value>, system_namespace: &str) -> Result<()> {
         let (cached, watch_version) = {
             let contents = self.watch.read();
             contents.check_synced()?;
             (contents.get(&ObjectName::new("", self.name())).cloned(), contents.version)
         };
         let cached_version = cached.as_ref().map(|object| object.version);
-        let is_repair = self.registered.as_ref() == Some(&own);
+        let is_repair =
+            self.registered.as_ref().is_some_and(|(webhooks, earlier)| (webhooks, earlier) == (&own, &owner));
         // The watch shows the last write, or has not caught up with it. Either way nobody is known to have undone it.
         let is_untouched = cached_version == Some(self.written_version) || watch_version < self.written_version;
         if is_repair && (is_untouched || self.fight.must_wait()) {
             return Ok(());
         }
         let held = cached.map(|object| object.decode::<Value>()).transpose()?.unwrap_or_default();
+        let mut owners = items(&held["metadata"]["ownerReferences"]).to_vec();
+        let new_owner = owner.clone().filter(|owner| !owners.contains(owner));
+        let owners = new_owner.map(|new| {
+            owners.retain(|other| (&other["kind"], &other["name"]) != (&new["kind"], &new["name"]));
+            owners.into_iter().chain([new]).collect::<Value>()
+        });
         let held = items(&held["webhooks"]);
         let merged = if own.is_empty() { Vec::new() } else { merge(held, &own, system_namespace) };
-        let is_in_step = if own.is_empty() { cached_version.is_none() } else { merged == held };
+        let is_in_step = if own.is_empty() { cached_version.is_none() } else { merged == held && owners.is_none() };
         if is_in_step {
             // The watch may yet deliver the last write, which was of other webhooks.
             self.written_version = 0;
         } else {
-            self.written_version = match self.write(&merged, cached_version).await {
+            self.written_version = match self.write(&merged, owners, cached_version).await {
                 // The watch is about to deliver the change that came first.
                 Err(error) if matches!(error.class, ErrorClass::Conflict | ErrorClass::NotFound) => return Ok(()),
                 other => other?,
@@ -144,14 +180,19 @@ impl Configuration {
                 );
             }
         }
-        self.registered = Some(own);
+        self.registered = Some((own, owner));
         Ok(())
     }
 
     /// Creates, patches or deletes the configuration, and returns the resourceVersion that the watch has to reach.
     ///
-    /// A patch is conditional on `cached_version`, so that it drops nothing that was added meanwhile.
-    async fn write(&self, webhooks: &[Value], cached_version: Option<u64>) -> Result<u64> {
+    /// A patch is conditional on `cached_version`, so that it drops nothing that was added meanwhile. `owners` is None
+    /// if they stay as they are.
+    async fn write(&self, webhooks: &[Value], owners: Option<Value>, cached_version: Option<u64>) -> Result<u64> {
+        let mut metadata = json!({"name": self.name()});
+        if let Some(owners) = owners {
+            metadata["ownerReferences"] = owners;
+        }
         let resource = &self.watch.resource;
         let route = RequestPath::object(resource, "", self.name(), "")?;
         let patch = |content_type: &'static str, route: RequestPath, body: Value| ApiRequest {
@@ -161,12 +202,12 @@ impl Configuration {
         let request = match cached_version {
             _ if webhooks.is_empty() => ApiRequest::new(Method::DELETE, route, ""),
             Some(version) => {
-                let body = json!({"metadata": {"resourceVersion": version.to_string()}, "webhooks": webhooks});
+                metadata["resourceVersion"] = version.to_string().into();
+                let body = json!({"metadata": metadata, "webhooks": webhooks});
                 patch(ApiRequest::MERGE_PATCH, route, body)
             }
             // By an apply, because RBAC cannot limit a plain create to one name.
             None => {
-                let metadata = json!({"name": self.name()});
                 let body =
                     json!({"apiVersion": API_VERSION, "kind": self.kind, "metadata": metadata, "webhooks": webhooks});
                 patch(ApiRequest::APPLY_PATCH, route.with("force", "true"), body)

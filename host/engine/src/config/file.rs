@@ -8,6 +8,7 @@ use anyhow::{Context, bail, ensure};
 use oarlock_common::Size;
 use oarlock_kube::api::check_dns_label;
 
+use super::oci_registry::OciRegistry;
 use super::schema::{AdmissionConfig, Config, PluginConfig, Tenant, WorkerCounts};
 use super::yaml::read_yaml;
 use crate::grant::Rule;
@@ -72,12 +73,22 @@ impl ConfigFile {
             check_plugin(name, plugin).with_context(|| format!("plugins.{name}"))?;
         }
         for (name, tenant) in &mut config.tenants {
-            tenant.directory = folder.join(&tenant.directory);
+            tenant.directory = tenant.directory.as_ref().map(|directory| folder.join(directory));
             self.check_tenant(name, tenant).with_context(|| format!("tenants.{name}"))?;
         }
         for (name, endpoint) in &mut config.endpoints {
             check_dns_label("endpoint name", name)?;
             endpoint.resolve(folder).with_context(|| format!("endpoints.{name}"))?;
+        }
+        for (position, registry) in config.oci_registries.iter_mut().enumerate() {
+            registry.resolve(folder).with_context(|| format!("ociRegistries[{position}]"))?;
+        }
+        if let Some(prefix) = first_repeated(config.oci_registries.iter().map(|registry| registry.prefix.as_str())) {
+            bail!("ociRegistries has the prefix {prefix} twice: join the two entries");
+        }
+        if let Some(namespace) = first_repeated(config.tenants.values().filter_map(|it| it.plugin_namespace.as_deref()))
+        {
+            bail!("two tenants have the pluginNamespace {namespace}: give each its own");
         }
         check_endpoint_names(&config)?;
         config.field_managers().try_for_each(|manager| check_field_manager(manager))?;
@@ -93,6 +104,19 @@ impl ConfigFile {
                 "a tenant cannot have the system namespace, or one of cluster Secrets or settings: remove {own} from `namespaces`"
             );
         }
+        match &tenant.plugin_namespace {
+            Some(namespace) => {
+                check_dns_label("pluginNamespace", namespace)?;
+                ensure!(
+                    !self.own_namespaces.contains(namespace),
+                    "`pluginNamespace` cannot be the system namespace, or one of cluster Secrets or settings: choose another"
+                );
+            }
+            None => {
+                ensure!(tenant.directory.is_some(), "it has no plugins: give it a `directory` or a `pluginNamespace`");
+                ensure!(tenant.images.is_empty(), "`images` needs a `pluginNamespace`");
+            }
+        }
         ensure!(
             !tenant.impersonate.is_empty() && tenant.impersonate.bytes().all(|byte| byte.is_ascii_graphic()),
             "`impersonate` must be a user name without spaces, such as system:serviceaccount:{name}:plugins"
@@ -105,7 +129,7 @@ impl ConfigFile {
         let tenants: Vec<_> = config
             .tenants
             .iter()
-            .map(|(name, tenant)| (format!("tenants.{name}.directory"), &*tenant.directory))
+            .filter_map(|(name, tenant)| Some((format!("tenants.{name}.directory"), tenant.directory.as_deref()?)))
             .collect();
         let mut all: Vec<(String, &Path)> =
             self.own_paths.iter().map(|(flag, path)| (flag.to_string(), &**path)).collect();
@@ -115,6 +139,8 @@ impl ConfigFile {
         let ca_files =
             config.endpoints.iter().filter_map(|(name, endpoint)| Some((name, endpoint.ca_file.as_deref()?)));
         all.extend(ca_files.map(|(name, path)| (format!("endpoints.{name}.caFile"), path)));
+        let of_registries = config.oci_registries.iter().flat_map(OciRegistry::paths);
+        all.extend(of_registries.map(|path| (format!("{}, which ociRegistries names", path.display()), path)));
         all.extend(tenants.iter().cloned());
         let all: Vec<_> = all.into_iter().map(|(name, path)| (name, places_on_the_way_to(path))).collect();
         for (name, directory) in tenants {
@@ -131,6 +157,11 @@ impl ConfigFile {
         }
         Ok(())
     }
+}
+
+fn first_repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut seen = BTreeSet::new();
+    names.find(|name| !seen.insert(*name))
 }
 
 /// Where a path really is, as far as it exists.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use oarlock_common::{LogOnce, Owner, Result, task};
 use oarlock_kube::api::adopt_field_manager;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::file::ConfigFile;
@@ -17,15 +18,27 @@ use crate::folder_watch::{FolderWatch, SETTLE};
 /// The ConfigMap of `--settings-name`: each key's settings as JSON, or why that key has never had valid ones.
 pub type StoredSettings = BTreeMap<String, Result<Vec<u8>>>;
 
+/// The part of a Plugin object's `spec` that takes effect without a load.
+#[derive(PartialEq)]
+pub struct ObjectSpec {
+    /// As JSON.
+    pub settings: Option<Vec<u8>>,
+    pub paused: bool,
+}
+
 /// Everything outside a plugin that decides what it may do.
 #[derive(Clone, Default)]
 pub struct Policy {
     pub config: Config,
+    /// It grows with each change of `config`, and is cheaper to compare.
+    pub config_version: u64,
     pub flags: Flags,
     /// The plugins' settings from the ConfigMap, or why it has not been read. None without `--settings-name`.
     pub settings: Option<Result<StoredSettings>>,
     /// The namespaces that hold members' Secrets, which no tenant gets. None until the member registry is read.
     pub secret_namespaces: Option<BTreeSet<String>>,
+    /// Each owner's Plugin objects, by name.
+    pub objects: BTreeMap<Owner, Arc<BTreeMap<String, ObjectSpec>>>,
 }
 
 impl Policy {
@@ -51,12 +64,16 @@ impl Policy {
 
 /// A shared handle to the current [`Policy`], which tells its subscribers of each change.
 #[derive(Clone)]
-pub struct LivePolicy(watch::Sender<Arc<Policy>>);
+pub struct LivePolicy {
+    current: watch::Sender<Arc<Policy>>,
+    /// Why the latest edit is not in force, by the file or the ConfigMap's key that it is in.
+    refusals: Arc<Mutex<BTreeMap<String, String>>>,
+}
 
 impl LivePolicy {
     pub fn new(policy: Policy) -> Self {
         policy.adopt_field_managers();
-        Self(watch::Sender::new(Arc::new(policy)))
+        Self { current: watch::Sender::new(Arc::new(policy)), refusals: Arc::default() }
     }
 
     pub fn set_settings(&self, settings: StoredSettings) {
@@ -67,17 +84,38 @@ impl LivePolicy {
     }
 
     pub fn current(&self) -> Arc<Policy> {
-        self.0.borrow().clone()
+        self.current.borrow().clone()
     }
 
     pub fn changes(&self) -> watch::Receiver<Arc<Policy>> {
-        self.0.subscribe()
+        self.current.subscribe()
     }
 
     pub fn set_secret_namespaces(&self, namespaces: BTreeSet<String>) {
         if self.current().secret_namespaces.as_ref() != Some(&namespaces) {
             self.edit(|policy| policy.secret_namespaces = Some(namespaces));
         }
+    }
+
+    pub fn set_objects(&self, owner: &Owner, specs: BTreeMap<String, ObjectSpec>) {
+        if self.current().objects.get(owner).map_or(!specs.is_empty(), |held| **held != specs) {
+            self.edit(|policy| {
+                policy.objects.insert(owner.clone(), Arc::new(specs));
+                policy.objects.retain(|_, specs| !specs.is_empty());
+            });
+        }
+    }
+
+    /// Notes why the edit in one place is refused or, with None, that it no longer is.
+    pub fn set_refusal(&self, place: String, error: Option<String>) {
+        match error {
+            Some(error) => self.refusals.lock().insert(place, error),
+            None => self.refusals.lock().remove(&place),
+        };
+    }
+
+    pub fn refusals(&self) -> BTreeMap<String, String> {
+        self.refusals.lock().clone()
     }
 
     /// Applies each good edit of the file, and reports each bad one once.
@@ -106,6 +144,7 @@ impl LivePolicy {
             if watch.is_being_written(path.file_name().unwrap_or_default()) || load().await != loaded {
                 continue;
             }
+            self.set_refusal(path.display().to_string(), loaded.as_ref().err().cloned());
             match loaded {
                 Ok(config) => {
                     let old = self.current();
@@ -128,11 +167,16 @@ impl LivePolicy {
 
     /// Publishes a changed copy of the policy.
     fn edit(&self, change: impl FnOnce(&mut Policy)) {
-        self.0.send_modify(|current| {
+        self.current.send_modify(|current| {
             let mut policy = Policy::clone(current);
             change(&mut policy);
             policy.adopt_field_managers();
-            warn_of_withheld_namespaces(&policy);
+            policy.config_version += u64::from(policy.config != current.config);
+            if (policy.config_version, &policy.secret_namespaces)
+                != (current.config_version, &current.secret_namespaces)
+            {
+                warn_of_withheld_namespaces(&policy);
+            }
             *current = Arc::new(policy);
         });
     }

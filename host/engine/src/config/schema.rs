@@ -11,9 +11,11 @@ use serde_json::{Map, Value};
 use super::endpoint::EndpointConfig;
 use super::helm::HelmConfig;
 use super::limits::LimitOverrides;
+use super::oci_registry::OciRegistry;
 use super::selector::ClusterChoice;
 use super::values::{count, named_sections, narrowing, section, settings};
 use crate::grant::Rule;
+use crate::oci::Prefix;
 
 /// The whole `--config` file.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -38,6 +40,8 @@ pub struct Config {
     pub tenants: BTreeMap<String, Tenant>,
     #[serde(deserialize_with = "section")]
     pub endpoints: BTreeMap<String, EndpointConfig>,
+    #[serde(deserialize_with = "section")]
+    pub oci_registries: Vec<OciRegistry>,
 }
 
 impl Default for Config {
@@ -54,6 +58,7 @@ impl Default for Config {
             credential_commands: Vec::new(),
             tenants: BTreeMap::new(),
             endpoints: BTreeMap::new(),
+            oci_registries: Vec::new(),
         }
     }
 }
@@ -141,9 +146,14 @@ pub struct AdmissionConfig {
 
 /// A tenant's configuration: where its plugins are, and the most that they may do.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
 pub struct Tenant {
-    pub directory: PathBuf,
+    pub directory: Option<PathBuf>,
+    /// The namespace on the hub whose Plugin objects are the tenant's.
+    pub plugin_namespace: Option<String>,
+    /// What those objects may name.
+    #[serde(default, deserialize_with = "section")]
+    pub images: Vec<Prefix>,
     #[serde(deserialize_with = "section")]
     pub clusters: ClusterChoice,
     #[serde(deserialize_with = "section")]

@@ -34,7 +34,7 @@ fn parse(text: &str) -> Result<Config, String> {
 #[test]
 fn reads_a_tenant() {
     let tenant = &parse(TENANT).unwrap().tenants["team-a"];
-    assert_eq!(tenant.directory, Path::new("/etc/o/tenants/team-a"));
+    assert_eq!(tenant.directory.as_deref(), Some(Path::new("/etc/o/tenants/team-a")));
     assert_eq!(tenant.clusters.0.members.as_ref().unwrap().as_str(), "env in (staging)");
     let limits = Limits::TENANT.with(&tenant.limits);
     assert_eq!((limits.memory, limits.cpu.0.as_millis(), limits.files), (Size(64 << 20), 500, Limits::TENANT.files));

@@ -11,7 +11,7 @@ const UNLIKELY_MINUTES: f64 = 10.0;
 const UNLIKELY_BYTES: usize = 10_000;
 
 impl Config {
-    /// Describes each value that is probably in the wrong unit, with its key and the remedy.
+    /// Describes each value that is probably a mistake, such as one in the wrong unit, with its key and the remedy.
     pub fn warnings(&self) -> Vec<String> {
         let of_operator = Limits::OPERATOR.with(&self.limits);
         let mut warnings = Vec::from_iter(lacks_unit("history", self.history));
@@ -22,6 +22,11 @@ impl Config {
         for (name, tenant) in &self.tenants {
             warnings.extend(of_limits(&format!("tenants.{name}.limits"), &tenant.limits, &Limits::TENANT));
         }
+        let without_keys =
+            self.oci_registries.iter().filter(|registry| registry.keys.is_empty() && !registry.allow_unsigned);
+        warnings.extend(without_keys.map(|registry| {
+            format!("nothing from {} can run: give its entry `publicKeys` or `allowUnsigned`", registry.prefix.as_str())
+        }));
         warnings
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_common::{Error, Pacer, Quota, Reservation};
+use oarlock_common::{ClusterName, Error, Pacer, Quota, Reservation};
 use oarlock_kube::clusters::Caller;
 use parking_lot::Mutex;
 
@@ -60,6 +60,8 @@ pub struct RunSummary {
     /// A Helm job is running, and will wake the key.
     pub awaits_job: bool,
     pub last_error: Option<Error>,
+    /// The first cluster that has forbidden a call.
+    pub forbidden_on: Option<ClusterName>,
     /// The deepest chain of writes that this run added to.
     pub chain: WriteChain,
     /// What a tenant pays for this run's tracked reads.

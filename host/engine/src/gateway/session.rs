@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
-use oarlock_common::{Error, ErrorClass, Quota, Reservation, Result};
+use oarlock_common::{Error, ErrorClass, Quota, Reason, Reservation, Result};
 use oarlock_sandbox::{
     BatchResults, Call, CallHandler, Decision, Instance, InstanceLimits, Outcome, Program, ReconcileRequest, Reply,
     Trap,
@@ -158,17 +158,26 @@ impl Session {
             self.call_log.add_warnings(warnings);
         }
         if let Err(error) = result {
-            self.note_error(error);
+            self.note_error(call, error);
         }
         self.call_log.end(result);
     }
 
-    fn note_error(&mut self, error: &Error) {
+    fn note_error(&mut self, call: &Call, error: &Error) {
         let Ok((client, _)) = self.mode.for_reading() else { return };
         client.gateway.metrics.count_error(client.key.plugin(), error);
         // Nothing announces that a rate or a quota has room again.
         client.summary.must_retry |= error.class == ErrorClass::Exhausted;
         client.summary.last_error = Some(error.clone());
+        if let Call::Get { at, .. }
+        | Call::List { at, .. }
+        | Call::Write { at, .. }
+        | Call::DeleteCollection { at, .. }
+        | Call::Emit { at, .. } = call
+            && error.reason == Reason::Forbidden
+        {
+            client.summary.forbidden_on.get_or_insert_with(|| at.cluster.clone());
+        }
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use oarlock_common::{Owner, Quota};
+use oarlock_common::{Owner, Quota, Size};
 use oarlock_kube::cache::WatchQuota;
 
 use crate::config::Limits;
@@ -16,11 +16,15 @@ const KEYS_FACTOR: usize = 3;
 const KEYS_EXTRA_BYTES: usize = 16 << 20;
 /// The files that are read at once: one to compile quickly, one to compile slowly, and one to keep as the last good.
 const FILES_AT_ONCE: usize = 3;
+/// The JSON of the Plugin objects in a tenant's namespace.
+const PLUGIN_OBJECTS: Size = Size::mebibytes(8);
 
 /// A tenant's quotas. The default is the operator's, which limits and counts nothing.
 #[derive(Default)]
 pub struct TenantMemory {
     pub watches: Option<Arc<WatchQuota>>,
+    /// The watch of its Plugin objects. It is apart, so that a tenant whose cache is full can still deliver a fix.
+    pub plugin_objects: Option<Arc<WatchQuota>>,
     /// Each key's place in the queue, and its state.
     pub keys: Quota,
     /// What the keys have read, by which they are woken.
@@ -37,7 +41,10 @@ pub struct TenantMemory {
 
 impl TenantMemory {
     pub(super) fn new(tenant: Owner) -> Self {
+        let plugin_objects =
+            WatchQuota::with_fixed_limit(tenant.clone(), "the size of all Plugin objects", PLUGIN_OBJECTS);
         Self {
+            plugin_objects: Some(Arc::new(plugin_objects)),
             watches: Some(Arc::new(WatchQuota::new(tenant))),
             keys: Quota::new("cachedBytes", "the number of keys"),
             reads: Quota::new("cachedBytes", "the record of what the keys have read"),
@@ -68,7 +75,7 @@ impl TenantMemory {
 
     /// The bytes in each part, under the names that the metric gives them.
     pub fn parts(&self) -> Vec<(&'static str, usize)> {
-        let Self { watches, keys, reads, writes, instances, files, calls } = self;
+        let Self { watches, plugin_objects, keys, reads, writes, instances, files, calls } = self;
         let mut parts = vec![
             ("keys", keys),
             ("reads", reads),
@@ -84,6 +91,8 @@ impl TenantMemory {
                 ("incoming", &watches.incoming),
             ]);
         }
-        parts.into_iter().map(|(name, quota)| (name, quota.used())).collect()
+        let of_objects =
+            plugin_objects.iter().map(|quota| ("pluginObjects", quota.objects.used() + quota.incoming.used()));
+        parts.into_iter().map(|(name, quota)| (name, quota.used())).chain(of_objects).collect()
     }
 }

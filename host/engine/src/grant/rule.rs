@@ -50,6 +50,16 @@ pub struct Access<'a> {
     pub name: &'a str,
 }
 
+impl Access<'_> {
+    /// The access as the `resourceAttributes` of a review.
+    pub fn to_attributes(&self) -> serde_json::Value {
+        let Self { verb, group, plural, subresource, namespace, name } = self;
+        serde_json::json!({
+            "verb": verb, "group": group, "resource": plural, "subresource": subresource, "namespace": namespace, "name": name,
+        })
+    }
+}
+
 /// Verbs that are allowed on resources, in the form of an RBAC `PolicyRule`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]

@@ -84,7 +84,10 @@ impl History {
             Owner::Tenant(tenant) => bucket_of_tenant(tenant).into(),
         };
         let error = record.outcome.error();
+        // A tenant can give each reconcile other settings, which the record's configuration then keeps.
+        let settings = record.config.settings.as_ref().ok().filter(|_| flow.owner.is_tenant());
         let bytes = RECORD_BYTES
+            + settings.map_or(0, Vec::len)
             + record.call_log.bytes()
             + error.map_or(0, str::len)
             + record.causes.capacity() * size_of::<Cause>();

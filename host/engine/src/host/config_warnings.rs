@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use oarlock_common::LogOnce;
+use oarlock_common::{LogOnce, Owner};
 use tokio::sync::watch;
 
 use crate::admin::view::Warning;
@@ -25,7 +25,11 @@ pub async fn follow(
         let warnings = find_warnings(&plugins, &policy.current(), serves_webhooks);
         shown.send_replace(warnings.iter().cloned().collect());
         for Warning { plugin, message } in warned.new_among(warnings) {
-            tracing::warn!(plugin = plugin.as_deref(), "{message}");
+            tracing::warn!(
+                plugin = plugin.as_deref(),
+                tenant = plugin.as_deref().and_then(Owner::tenant_in),
+                "{message}"
+            );
         }
         tokio::select! {
             _ = plugin_changes.changed() => {}

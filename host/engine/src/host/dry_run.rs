@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures::StreamExt;
-use oarlock_common::{Owner, Reason, files};
+use oarlock_common::{ErrorClass, Owner, Reason, files};
 use oarlock_kube::cache::WatchStatus;
 use oarlock_kube::clusters::Cluster;
 use oarlock_sandbox::{Outcome, Sandbox};
@@ -15,17 +15,21 @@ use tokio::time::timeout;
 
 use super::assembly::{Host, HostOptions};
 use super::layout::HubLayout;
+use crate::config::ObjectSpec;
 use crate::config::Policy;
 use crate::gateway::{Finished, KeyClient, Mode, PlannedChange, Session};
 use crate::grant::ClusterRef;
 use crate::history::CallLog;
 use crate::loading::load_alone;
 use crate::members::member_clusters;
+use crate::plugin_objects::{PluginObject, plugins};
 use crate::plugins::{Revision, check_ceiling};
 use crate::replicas::Shards;
 use crate::state::StateDir;
 use crate::tracking::{Key, Source};
 use crate::workers::wanted_sources;
+use oarlock_kube::api::RequestPath;
+use oarlock_kube::clusters::ApiRequest;
 
 /// Few enough for one member's share of the workers, so that no call is turned away as busy.
 const KEYS_AT_ONCE: usize = 2;
@@ -74,8 +78,12 @@ impl DryRunHost {
         let limits = host.policy.current().limits(owner);
         let loaded = load_alone(&Sandbox::new(KEYS_AT_ONCE)?, bytes, &limits).await;
         let (program, manifest) = loaded.context("the plugin cannot be loaded")?;
-        let revision =
+        let spec = object_spec(&host, layout, owner, &manifest.name).await?;
+        let is_from_object = spec.is_some();
+        host.policy.set_objects(owner, spec.map(|spec| (manifest.name.clone(), spec)).into_iter().collect());
+        let mut revision =
             Revision::new(owner.clone(), manifest, files::digest(bytes), Box::new(program), host.policy.clone());
+        revision.is_from_object = is_from_object;
         check_ceiling(&host.policy.current(), owner, &revision.manifest).context("the plugin would be refused")?;
         until_connected(&host).await?;
         Ok(Self { host, revision: Arc::new(revision), problems: Vec::new(), _tasks: tasks })
@@ -198,4 +206,22 @@ async fn keys_of(source: &Source) -> oarlock_common::Result<Vec<Key>> {
         .filter(|object| source.wake_on.object && source.retain.matches(object))
         .map(|object| source.key(&object.name))
         .collect())
+}
+
+/// The `spec` of the Plugin object of this name, if the configuration has a place for one and there is one.
+async fn object_spec(host: &Host, layout: &HubLayout, owner: &Owner, name: &str) -> anyhow::Result<Option<ObjectSpec>> {
+    let policy = host.policy.current();
+    let namespace =
+        policy.tenant(owner).map_or(Some(&layout.system_namespace), |tenant| tenant.plugin_namespace.as_ref());
+    let Some(namespace) = namespace else { return Ok(None) };
+    let request = ApiRequest::get(RequestPath::object(&plugins(), namespace, name, "")?);
+    let object: PluginObject = match host.clusters.hub.send(&request, None, Cluster::TIMEOUT).await {
+        Ok(reply) => serde_json::from_str(&reply.body)?,
+        Err(error) if error.class == ErrorClass::NotFound || error.reason == Reason::KindMissing => return Ok(None),
+        Err(error) if error.class == ErrorClass::Denied && policy.config.oci_registries.is_empty() => return Ok(None),
+        Err(error) => {
+            return Err(error).with_context(|| format!("cannot read the settings in the Plugin {namespace}/{name}"));
+        }
+    };
+    Ok(Some(ObjectSpec { settings: object.spec.settings.map(|json| json.get().into()), paused: false }))
 }

@@ -8,7 +8,6 @@ use anyhow::Context;
 use futures::future::LocalBoxFuture;
 use futures::stream::LocalBoxStream;
 use futures::{FutureExt, StreamExt};
-use oarlock_common::Owner;
 use oarlock_common::task::{self, ReservedThread};
 use oarlock_kube::clusters::Cluster;
 use oarlock_sandbox::Sandbox;
@@ -22,8 +21,10 @@ use super::layout::HubLayout;
 use crate::admin::{self, Inspector};
 use crate::admission::{self, Admission};
 use crate::config::{ConfigFile, Policy};
-use crate::loading::{Destination, Directory, Installer, Loader, MAX_DESCRIBING, follow_tenants};
+use crate::explain_port;
+use crate::loading::{Destination, Loader, MAX_DESCRIBING, follow_operator, follow_tenants};
 use crate::members::adoption;
+use crate::plugin_status::StatusWriter;
 use crate::probes::Probes;
 use crate::replicas::{Elector, Shards};
 use crate::state::StateDir;
@@ -45,7 +46,7 @@ pub struct Election {
 /// What `oarlock run` has checked and opened before the host starts.
 pub struct Setup {
     pub hub: Arc<Cluster>,
-    pub plugins: PathBuf,
+    pub plugins: Option<PathBuf>,
     pub config_file: ConfigFile,
     pub policy: Policy,
     pub layout: HubLayout,
@@ -55,6 +56,7 @@ pub struct Setup {
     pub state: StateDir,
     pub probes: Arc<Probes>,
     pub admin: Option<admin::Listener>,
+    pub explain: Option<explain_port::Listener>,
 }
 
 /// Runs a host. `signals` yields each signal to stop: after the first, running reconciles may still finish.
@@ -66,8 +68,20 @@ pub fn run(setup: Setup, signals: LocalBoxStream<'_, ()>) -> LocalBoxFuture<'_, 
 }
 
 async fn run_until_signalled(setup: Setup, mut signals: LocalBoxStream<'_, ()>) -> anyhow::Result<()> {
-    let Setup { hub, plugins, config_file, policy, layout, has_members, election, webhooks, state, probes, admin } =
-        setup;
+    let Setup {
+        hub,
+        plugins,
+        config_file,
+        policy,
+        layout,
+        has_members,
+        election,
+        webhooks,
+        state,
+        probes,
+        admin,
+        explain,
+    } = setup;
     let sandbox = Sandbox::new(policy.config.workers.total + admission::MAX_REVIEWS_AT_ONCE + MAX_DESCRIBING)?;
     let shards = election.as_ref().map_or_else(Shards::alone, |election| Shards::shared(election.shards));
     let mut tasks = JoinSet::new();
@@ -80,14 +94,23 @@ async fn run_until_signalled(setup: Setup, mut signals: LocalBoxStream<'_, ()>) 
         tasks.spawn(adoption::follow(registry.clone(), adoption::watches(registry, &layout.secret_namespaces)?));
     }
     let (show_warnings, shown_warnings) = watch::channel(Vec::new());
-    let inspector = Arc::new(inspector(&host, election.is_some(), shown_warnings));
+    let inspector = Arc::new(inspector(&host, election.is_some(), shown_warnings.clone()));
     probes.serve_metrics(admin::prometheus_registry(inspector.clone()));
+    let explain_address = explain.as_ref().map(|explain| explain.advertised);
+    if let Some(explain) = explain {
+        tasks.spawn(explain.serve(inspector.clone(), &layout.system_namespace)?);
+    }
     if let Some(admin) = admin {
         tasks.spawn(admin.serve(inspector));
     }
 
     // A replica takes work and serves webhooks only once its plugins are loaded.
-    let loaded = start_loading(&host, sandbox, state, plugins, &mut tasks);
+    let loaded = {
+        let destination = Arc::new(destination(&host, sandbox, state, &layout));
+        tasks.spawn(follow_tenants(destination.clone()));
+        tasks.spawn(status_writer(&host, &destination, shown_warnings).follow());
+        follow_operator(&destination, plugins, &mut tasks)
+    };
     let after_loading = || loaded.clone().cancelled_owned();
     let warnings =
         config_warnings::follow(host.plugins.clone(), host.policy.clone(), webhooks.is_some(), show_warnings);
@@ -106,6 +129,7 @@ async fn run_until_signalled(setup: Setup, mut signals: LocalBoxStream<'_, ()>) 
             &layout.system_namespace,
             host.shards.clone(),
             lease_duration,
+            explain_address,
         )?;
         let waiting = stopping.clone().run_until_cancelled_owned(after_loading());
         let electing = elector.run(stopping.clone());
@@ -122,10 +146,10 @@ async fn run_until_signalled(setup: Setup, mut signals: LocalBoxStream<'_, ()>) 
         Ok::<_, tokio::task::JoinError>(())
     };
     tokio::select! {
-            _ = signals.next() => {}
-            failed = failure => return failed.context("a part of the host failed"),
-    () = task::until_failed() => anyhow::bail!("a part of the host failed"),
-        }
+        _ = signals.next() => {}
+        failed = failure => return failed.context("a part of the host failed"),
+        () = task::until_failed() => anyhow::bail!("a part of the host failed"),
+    }
     probes.stop();
     stopping.cancel();
     tracing::info!("stopping; running reconciles may finish");
@@ -147,34 +171,40 @@ fn inspector(host: &Host, is_replica: bool, warnings: watch::Receiver<Vec<admin:
         plugins: host.plugins.clone(),
         history: host.history.clone(),
         metrics: host.metrics.clone(),
+        policy: host.policy.clone(),
         accounts: host.gateway.accounts.clone(),
         is_replica,
         warnings,
     }
 }
 
-/// Starts to follow the plugin directories. The token is cancelled once the operator's has been loaded.
-fn start_loading(
-    host: &Host,
-    sandbox: Sandbox,
-    state: StateDir,
-    directory: PathBuf,
-    tasks: &mut JoinSet<()>,
-) -> CancellationToken {
-    let loader = Loader::new(sandbox, host.policy.clone());
-    let destination = Arc::new(Destination {
-        loader,
+fn destination(host: &Host, sandbox: Sandbox, state: StateDir, layout: &HubLayout) -> Destination {
+    Destination {
+        loader: Loader::new(sandbox, host.policy.clone()),
         plugins: host.plugins.clone(),
         accounts: host.gateway.accounts.clone(),
         state,
         metrics: host.metrics.clone(),
-    });
-    tasks.spawn(follow_tenants(destination.clone()));
-    let installer = Installer::new(destination, Directory::new(Owner::Operator, &directory));
-    let loaded = CancellationToken::new();
-    let has_loaded = loaded.clone();
-    tasks.spawn(installer.follow(move || has_loaded.cancel()));
-    loaded
+        hub: host.clusters.hub.clone(),
+        cache: host.cache.clone(),
+        system_namespace: layout.system_namespace.clone(),
+        load_states: Arc::default(),
+    }
+}
+
+fn status_writer(
+    host: &Host,
+    destination: &Destination,
+    warnings: watch::Receiver<Vec<admin::view::Warning>>,
+) -> StatusWriter {
+    StatusWriter {
+        load_states: destination.load_states.clone(),
+        plugins: host.plugins.clone(),
+        tracker: host.tracker.clone(),
+        clusters: host.clusters.clone(),
+        shards: host.shards.clone(),
+        warnings,
+    }
 }
 
 /// Reports the host as ready once it has read the member registry and can serve its webhooks, and then serves them.

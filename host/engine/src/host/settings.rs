@@ -27,9 +27,14 @@ pub async fn follow(watch: Arc<Watch>, name: ObjectName, policy: LivePolicy) {
         if let Ok(data) = found {
             let old_texts = std::mem::replace(&mut texts, data.unwrap_or_default());
             settings.retain(|key, _| texts.contains_key(key));
+            let place = |key: &str| format!("ConfigMap {name}, key {key}");
+            for key in old_texts.keys().filter(|key| !texts.contains_key(*key)) {
+                policy.set_refusal(place(key), None);
+            }
             for (key, text) in texts.iter().filter(|(key, text)| old_texts.get(*key) != Some(text)) {
                 let parsed = parse(&name, key, text)
                     .inspect_err(|error| tracing::error!(error = error.message, "settings refused"));
+                policy.set_refusal(place(key), parsed.as_ref().err().map(ToString::to_string));
                 if parsed.is_ok() || settings.get(key).is_none_or(Result::is_err) {
                     settings.insert(key.clone(), parsed);
                 }

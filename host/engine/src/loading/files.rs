@@ -12,6 +12,8 @@ use anyhow::ensure;
 use oarlock_common::{Error, Quota, Reservation, Size};
 use rustix::fs::{Mode, OFlags};
 
+use crate::config::VerifiedImage;
+
 /// A file's identity, size and times, which change whenever its content may have. It is None if a link leads nowhere.
 pub type FileStamp = Option<[i64; 7]>;
 
@@ -19,6 +21,8 @@ pub type FileStamp = Option<[i64; 7]>;
 pub struct PluginFile {
     pub bytes: Vec<u8>,
     pub digest: String,
+    /// Where it was pulled from, if it was.
+    pub image: Option<VerifiedImage>,
     _reservation: Reservation,
 }
 
@@ -89,5 +93,5 @@ pub fn read(path: &Path, confined_to: Option<&Path>, max_size: Size, quota: &Quo
     let reservation = quota.reserve(metadata.len() as usize).map_err(io::Error::other)?;
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     File::open(&pinned)?.take(metadata.len()).read_to_end(&mut bytes)?;
-    Ok(PluginFile { digest: oarlock_common::files::digest(&bytes), bytes, _reservation: reservation })
+    Ok(PluginFile { digest: oarlock_common::files::digest(&bytes), bytes, image: None, _reservation: reservation })
 }

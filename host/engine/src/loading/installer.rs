@@ -6,82 +6,24 @@ use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_common::{Backoff, Error, LogOnce, shorten};
-use tokio::task::{AbortHandle, JoinSet};
+use anyhow::ensure;
+use oarlock_common::{Error, LogOnce, shorten};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-use super::load::{Destination, Loaded, Loads, Turn, Wanted};
-use super::origin::{Entries, PluginOrigin};
-use crate::config::Limits;
+use super::entry::{Entry, Load};
+use super::load::{Destination, Installed, Loaded, Loads, Turn};
+use super::origin::{Entries, PluginOrigin, Wanted};
 use crate::manifest::Manifest;
-use crate::plugins::{LoadProgress, OriginId, Provider, Refusal, Revision, check_ceiling};
+use crate::oci::RegistryFailure;
+use crate::plugins::{
+    LoadProgress, LoadStage, OriginId, OriginStatus, Precedence, Problem, Provider, Refusal, RefusedKind, Revision,
+    check_ceiling,
+};
 
 const MAX_ERROR_BYTES: usize = 8192;
-/// The pause after a fault that may pass, such as a full disk.
-const RETRY: Backoff = Backoff { first: Duration::from_secs(1), max: Duration::from_secs(30) };
-
-/// The pause also grows by the time of an attempt with each retry, up to this many times, so that a file which can
-/// never be compiled here leaves most of the time to others.
-const MAX_RETRY_FACTOR: u32 = 30;
-
-/// What has become of one entry of the origin.
-struct Entry<Stamp> {
-    /// What was last tried. It is tried again when the entry or the limits change.
-    tried: Option<(Stamp, Limits)>,
-    load: Option<Load<Stamp>>,
-    running: Option<Arc<Revision>>,
-    /// The manifest of a sound file that may not start yet. The file is loaded again when it may.
-    blocked: Option<Manifest>,
-    /// When to try again after a fault that may pass, and how many of those there have been in a row.
-    retry_at: Option<Instant>,
-    retries: u32,
-    problem: LogOnce<String>,
-    /// Why the running revision is not in the state directory.
-    not_kept: LogOnce<String>,
-}
-
-/// A load under way. Dropping it stops the load.
-struct Load<Stamp> {
-    wanted: Wanted<Stamp>,
-    progress: Arc<LoadProgress>,
-    task: AbortHandle,
-}
-
-impl<Stamp> Drop for Load<Stamp> {
-    fn drop(&mut self) {
-        self.task.abort();
-    }
-}
-
-impl<Stamp> Entry<Stamp> {
-    fn new() -> Self {
-        Self {
-            tried: None,
-            load: None,
-            running: None,
-            blocked: None,
-            retry_at: None,
-            retries: 0,
-            not_kept: LogOnce::default(),
-            problem: LogOnce::default(),
-        }
-    }
-
-    /// Whether it has a file that may still start.
-    fn is_unstarted(&self) -> bool {
-        self.load.is_some() || self.blocked.is_some()
-    }
-
-    fn running_version(&self) -> Option<String> {
-        self.running.as_ref().map(|revision| format!("{} {}", revision.plugin, revision.manifest.version))
-    }
-
-    fn plan_retry(&mut self, attempt_took: Duration) {
-        self.retry_at =
-            Some(Instant::now() + RETRY.delay(self.retries) + attempt_took * self.retries.min(MAX_RETRY_FACTOR));
-        self.retries = self.retries.saturating_add(1);
-    }
-}
+/// How long a revision whose key or registry was removed may run on, while a signature by another key is looked for.
+const TRUST_GRACE: Duration = Duration::from_secs(20);
 
 pub struct Installer<O: PluginOrigin> {
     loads: Arc<Loads<O>>,
@@ -99,6 +41,9 @@ pub struct Installer<O: PluginOrigin> {
 
 impl<O: PluginOrigin> Installer<O> {
     pub fn new(destination: Arc<Destination>, origin: O) -> Self {
+        // Until it is listed, it may have entries that have run before.
+        let unlisted = OriginStatus { starting: Some(Precedence::Established), ..OriginStatus::default() };
+        destination.plugins.set_status(&origin.id(), unlisted);
         Self {
             id: origin.id(),
             loads: Arc::new(Loads::new(destination, origin)),
@@ -114,11 +59,15 @@ impl<O: PluginOrigin> Installer<O> {
     pub async fn follow(mut self, on_loaded: impl FnOnce()) {
         let loads = self.loads.clone();
         let mut policy = loads.destination.loader.policy().changes();
+        let mut config_version = policy.borrow_and_update().config_version;
+        let mut names_in_use = loads.destination.plugins.changes();
+        let mut starting = loads.destination.plugins.starting_changes();
         let mut origin_changed = Box::pin(loads.origin.changed());
-        self.established = loads.store.names().await;
+        self.established = loads.origin.store().names().await;
         let mut needs_tidying = self.scan().await;
         let mut first = Some((BTreeSet::from_iter(self.entries.keys().cloned()), on_loaded));
         loop {
+            self.stop_untrusted();
             self.start_due_loads();
             if !self.is_loading_any(&self.successors) {
                 self.successors.clear();
@@ -128,11 +77,13 @@ impl<O: PluginOrigin> Installer<O> {
                 self.tidy_store().await;
             }
             self.publish();
-            if let Some((_, on_loaded)) = first.take_if(|(names, _)| !self.is_loading_any(names)) {
+            if let Some((_, on_loaded)) = first.take_if(|(names, _)| !names.iter().any(|name| self.delays_start(name)))
+            {
                 on_loaded();
             }
-            let retry_at =
-                self.entries.values().filter(|entry| entry.load.is_none()).filter_map(|entry| entry.retry_at).min();
+            let retries = self.entries.values().filter(|entry| entry.load.is_none()).filter_map(|entry| entry.retry_at);
+            let wake_at = retries.chain(self.entries.values().filter_map(|entry| entry.stop_at)).min();
+            let is_any_blocked = self.entries.values().any(|entry| entry.blocked.is_some());
             needs_tidying = tokio::select! {
                 Some(ended) = self.tasks.join_next_with_id() => {
                     match ended {
@@ -145,8 +96,14 @@ impl<O: PluginOrigin> Installer<O> {
                     origin_changed = Box::pin(loads.origin.changed());
                     self.scan().await
                 }
-                _ = policy.changed() => self.scan().await,
-                Some(()) = async { sleep_until(retry_at?).await; Some(()) } => false,
+                _ = policy.changed() => {
+                    let before = std::mem::replace(&mut config_version, policy.borrow_and_update().config_version);
+                    before != config_version && self.scan().await
+                }
+                // Another origin may have made way.
+                _ = names_in_use.changed(), if is_any_blocked => false,
+                _ = starting.changed(), if is_any_blocked => false,
+                Some(()) = async { sleep_until(wake_at?).await; Some(()) } => false,
             };
         }
     }
@@ -154,23 +111,26 @@ impl<O: PluginOrigin> Installer<O> {
     /// Lists the origin, starts to load what is new or changed, and releases what has gone. Returns whether any has.
     async fn scan(&mut self) -> bool {
         let limits = self.loads.destination.loader.policy().current().limits(&self.id.owner);
-        let Entries { listed, excess } = match self.loads.origin.list(limits.files, self.established.clone()).await {
-            Ok(entries) => entries,
-            Err(error) => {
-                self.report_origin(format!("cannot read it ({error}); its plugins keep running"));
-                return false;
-            }
-        };
+        let Entries { listed, established, excess } =
+            match self.loads.origin.list(limits.files, self.established.clone()).await {
+                Ok(entries) => entries,
+                Err(error) => {
+                    self.report_origin(format!("cannot read it ({error:#}); its plugins keep running"));
+                    return false;
+                }
+            };
         if let Some((count, first)) = excess {
             let limit = Error::exhausted("files", limits.files);
             let first = first.display();
             self.report_origin(format!(
-                "{limit}; not loaded: {count}, starting with {first}. Remove files or raise the limit"
+                "{limit}; not loaded: {count}, starting with {first}. Remove {}s or raise the limit",
+                <&str>::from(O::KIND)
             ));
         } else {
             self.problem.clear();
         }
 
+        self.established.extend(established);
         let mut gone = std::mem::take(&mut self.entries);
         self.entries.extend(listed.iter().filter_map(|(name, _)| gone.remove_entry(name)));
         for name in gone.keys() {
@@ -182,8 +142,14 @@ impl<O: PluginOrigin> Installer<O> {
             let entry = self.entries.entry(name.clone()).or_insert_with(Entry::new);
             let attempt = Some((stamp.clone(), limits.clone()));
             if entry.tried != attempt && !is_incomplete {
-                *entry = Entry { tried: attempt, running: entry.running.take(), ..Entry::new() };
-                self.start_load(&name, Wanted::Current(stamp));
+                *entry =
+                    Entry { tried: attempt, running: entry.running.take(), stop_at: entry.stop_at, ..Entry::new() };
+                if entry.running.is_none() && self.loads.origin.restores_first(&name) {
+                    entry.retry_at = Some(Instant::now());
+                    self.start_load(&name, Wanted::LastGood);
+                } else {
+                    self.start_load(&name, Wanted::Current(stamp));
+                }
             }
         }
         if !gone.is_empty() {
@@ -199,10 +165,10 @@ impl<O: PluginOrigin> Installer<O> {
     fn start_due_loads(&mut self) {
         let is_due = |name: &OsStr, entry: &Entry<O::Stamp>| {
             entry.retry_at.is_some_and(|at| at <= Instant::now())
-                || entry
-                    .blocked
-                    .as_ref()
-                    .is_some_and(|manifest| !self.must_yield(name) && self.vet(name, manifest).is_ok())
+                || entry.blocked.as_ref().is_some_and(|manifest| {
+                    // One that has only yielded so far has yet to be told if its name is now taken.
+                    !self.must_yield(name) && (entry.problem.current().is_none() || self.vet(name, manifest).is_ok())
+                })
         };
         let idle = self.entries.iter().filter(|(name, entry)| entry.load.is_none() && is_due(name, entry));
         let due: Vec<_> = idle.filter_map(|(name, entry)| Some((name.clone(), entry.tried.clone()?.0))).collect();
@@ -213,13 +179,13 @@ impl<O: PluginOrigin> Installer<O> {
 
     fn start_load(&mut self, name: &OsStr, wanted: Wanted<O::Stamp>) {
         let Some(entry) = self.entries.get_mut(name) else { return };
+        let progress = Arc::new(LoadProgress::new(self.loads.origin.label(name)));
         if matches!(wanted, Wanted::Current(_)) {
+            entry.attempt = Some(progress.clone());
             entry.retry_at = None;
             entry.blocked = None;
         }
-        let progress = Arc::new(LoadProgress::new(self.loads.origin.label(name)));
-        let running = entry.running.as_ref().map(|revision| revision.digest.clone());
-        let loading = self.loads.clone().start(name.into(), wanted.clone(), running, progress.clone());
+        let loading = self.loads.clone().start(name.into(), wanted.clone(), entry.running.clone(), progress.clone());
         let name = name.to_owned();
         let task = self.tasks.spawn(async move {
             let (loaded, turn) = loading.await;
@@ -239,19 +205,28 @@ impl<O: PluginOrigin> Installer<O> {
             Wanted::Current(stamp) => (self.install(name, stamp, &mut entry, loaded).await, true),
             Wanted::LastGood => (self.restore(name, &mut entry, loaded), false),
         };
+        let has_failed = result.is_err();
         if let Err(error) = result {
-            if error.chain().any(|cause| cause.is::<std::io::Error>()) {
-                entry.plan_retry(load.progress.elapsed());
+            // What a registry has sent may change too, as when an image is signed after it was pushed.
+            let was_pulling = load.progress.stage() == LoadStage::Pulling;
+            if entry.retry_at.is_none() && (was_pulling || error.chain().any(|cause| cause.is::<std::io::Error>())) {
+                entry.plan_retry(O::RETRY, if was_pulling { Duration::ZERO } else { load.progress.elapsed() });
             }
+            let is_pull_failure = error.is::<RegistryFailure>();
             let error = shorten(format!("{error:#}"), MAX_ERROR_BYTES);
             if is_current {
-                self.refuse(name, &mut entry, error);
-            } else {
-                tracing::warn!(file = self.loads.origin.label(name), error, "cannot restore the last good version");
+                entry.stop_at = entry.stop_at.map(|_| Instant::now());
+                self.refuse(name, &mut entry, Problem { error, is_pull_failure });
+            } else if entry.not_kept.is_new(error.clone()) {
+                let (file, tenant) = (self.loads.origin.label(name), self.id.owner.tenant());
+                tracing::warn!(file, tenant, error, "cannot restore the last good version");
             }
         }
-        let needs_last_good = is_current && entry.running.is_none() && self.established.contains(name);
+        // Other replicas may have got further with an object than this one.
+        let may_be_behind = entry.running.as_ref().is_none_or(|running| has_failed && running.image.is_some());
+        let needs_last_good = is_current && may_be_behind && self.established.contains(name);
         self.entries.insert(name.into(), entry);
+        self.stop_untrusted();
         if needs_last_good {
             self.start_load(name, Wanted::LastGood);
         }
@@ -265,23 +240,26 @@ impl<O: PluginOrigin> Installer<O> {
         entry: &mut Entry<O::Stamp>,
         loaded: anyhow::Result<Loaded>,
     ) -> anyhow::Result<()> {
-        let revision = match (loaded?, entry.running.clone()) {
-            (Loaded::New(revision), _) => revision,
-            (Loaded::Unchanged, Some(running)) => {
+        let new = match (loaded?, &mut entry.running) {
+            (Loaded::New(new), _) => new,
+            (Loaded::Unchanged(image), Some(running)) => {
+                running.image = image;
+                let revision = running.revision.clone();
                 entry.problem.clear();
-                self.keep_good(name, stamp, entry, &running).await;
+                self.keep_good(name, stamp, entry, &revision).await;
                 return Ok(());
             }
-            (Loaded::Unchanged | Loaded::Nothing, _) => return Ok(()),
+            (Loaded::Unchanged(_) | Loaded::Nothing, _) => return Ok(()),
         };
-        let vetted = self.vet(name, &revision.manifest);
+        check_name(name, &new)?;
+        let vetted = self.vet(name, &new.revision.manifest);
         if vetted.is_err() || self.must_yield(name) {
-            entry.blocked = Some(revision.manifest);
+            entry.blocked = Some(new.revision.manifest.clone());
             return vetted;
         }
         // Before it runs, so that a restart cannot fall back on a revision older than one that has done work.
-        self.keep_good(name, stamp, entry, &revision).await;
-        self.start(name, entry, revision, "plugin loaded")?;
+        self.keep_good(name, stamp, entry, &new.revision).await;
+        self.start(name, entry, new, "plugin loaded")?;
         entry.problem.clear();
         self.established.insert(name.into());
         Ok(())
@@ -289,8 +267,45 @@ impl<O: PluginOrigin> Installer<O> {
 
     /// Falls back on the revision that an entry last ran with. That gets no more than today's ceiling.
     fn restore(&self, name: &OsStr, entry: &mut Entry<O::Stamp>, loaded: anyhow::Result<Loaded>) -> anyhow::Result<()> {
-        let Loaded::New(revision) = loaded? else { return Ok(()) };
-        self.start(name, entry, revision, "last good version restored")
+        match (loaded?, &mut entry.running) {
+            (Loaded::New(new), _) => {
+                check_name(name, &new)?;
+                self.start(name, entry, new, "last good version restored")?;
+            }
+            (Loaded::Unchanged(image), Some(running)) => running.image = image,
+            (Loaded::Unchanged(_) | Loaded::Nothing, _) => {}
+        }
+        Ok(())
+    }
+
+    /// Stops each revision whose registry or key the configuration no longer has. No restart would bring those back.
+    fn stop_untrusted(&mut self) {
+        let Destination { loader, plugins, .. } = &*self.loads.destination;
+        let policy = loader.policy().current();
+        for (name, entry) in &mut self.entries {
+            let Some(Installed { revision, image: Some(image) }) = &entry.running else { continue };
+            let Err(error) = policy.config.check_image(&self.id.owner, image) else {
+                entry.stop_at = None;
+                continue;
+            };
+            if *entry.stop_at.get_or_insert_with(|| Instant::now() + TRUST_GRACE) > Instant::now() {
+                continue;
+            }
+            let (plugin, tenant) = (&*revision.plugin, self.id.owner.tenant());
+            tracing::error!(plugin, tenant, error = error.to_string(), "the running version is no longer trusted");
+            let label = self.loads.origin.label(name);
+            plugins.release(|provider| provider.origin == self.id && provider.label == label);
+            plugins.stop_released(&self.id);
+            (entry.running, entry.stop_at) = (None, None);
+        }
+    }
+
+    /// Whether the host waits for an entry before it calls itself ready. It waits for no registry to deliver a new version.
+    fn delays_start(&self, name: &OsStr) -> bool {
+        self.entries.get(name).is_some_and(|entry| match O::KIND {
+            RefusedKind::Object => entry.is_starting() && self.established.contains(name),
+            _ => entry.is_pending(),
+        })
     }
 
     /// Fails if a plugin's name is taken, or it requests more than its tenant may have.
@@ -300,11 +315,24 @@ impl<O: PluginOrigin> Installer<O> {
         plugins.check_name_is_free(&manifest.id(&self.id.owner), &self.provider(name))
     }
 
-    /// Whether a new entry has to wait for established ones that do not run yet, because it might take one's name.
+    fn precedence(&self, name: &OsStr) -> Precedence {
+        match O::KIND {
+            _ if self.established.contains(name) => Precedence::Established,
+            RefusedKind::Object => Precedence::NewObject,
+            _ => Precedence::NewFile,
+        }
+    }
+
+    /// The first in line among the entries that are about to take a name.
+    fn starting(&self) -> Option<Precedence> {
+        self.entries.iter().filter(|(_, entry)| entry.is_starting()).map(|(name, _)| self.precedence(name)).min()
+    }
+
+    /// Whether an entry has to wait for others of its owner that go before it, because it might take one's name.
     fn must_yield(&self, name: &OsStr) -> bool {
-        let is_starting = |entry: &Entry<O::Stamp>| entry.running.is_none() && entry.load.is_some();
-        !self.established.contains(name)
-            && self.established.iter().filter_map(|name| self.entries.get(name)).any(is_starting)
+        let first =
+            [self.starting(), self.loads.destination.plugins.starting_beside(&self.id)].into_iter().flatten().min();
+        first.is_some_and(|first| first < self.precedence(name))
     }
 
     /// Saves a revision as its entry's last good one. If that fails, the revision runs all the same, and it is retried.
@@ -312,82 +340,109 @@ impl<O: PluginOrigin> Installer<O> {
         let Err(error) = self.loads.keep_good(name, stamp, &revision.digest).await else { return };
         let error = format!("{error:#}");
         if entry.not_kept.is_new(error.clone()) {
-            tracing::warn!(plugin = &*revision.plugin, error, "cannot keep this version in the state directory");
+            tracing::warn!(
+                plugin = &*revision.plugin,
+                tenant = self.id.owner.tenant(),
+                error,
+                "cannot keep this version in the state directory"
+            );
         }
-        entry.plan_retry(Duration::ZERO);
+        entry.plan_retry(O::RETRY, Duration::ZERO);
     }
 
-    fn start(
-        &self,
-        name: &OsStr,
-        entry: &mut Entry<O::Stamp>,
-        revision: Box<Revision>,
-        message: &str,
-    ) -> anyhow::Result<()> {
-        let revision = Arc::<Revision>::from(revision);
+    fn start(&self, name: &OsStr, entry: &mut Entry<O::Stamp>, new: Installed, message: &str) -> anyhow::Result<()> {
+        let Installed { revision, image } = &new;
+        let (plugin, tenant) = (&*revision.plugin, self.id.owner.tenant());
         self.loads.destination.plugins.install(revision.clone(), self.provider(name))?;
         self.loads.destination.metrics.count_load(&self.id.owner, "loaded");
         tracing::info!(
-            plugin = &*revision.plugin,
+            plugin,
+            tenant,
             version = revision.manifest.version.to_string(),
             digest = &revision.digest[..12],
             file = self.loads.origin.label(name),
+            image = image.as_ref().map(|image| image.reference.to_string()),
             "{message}"
         );
         for warning in &revision.manifest.warnings {
-            tracing::warn!(plugin = &*revision.plugin, warning, "plugin warns");
+            tracing::warn!(plugin, tenant, warning, "plugin warns");
         }
-        entry.running = Some(revision);
+        entry.running = Some(new);
         Ok(())
     }
 
-    fn refuse(&self, name: &OsStr, entry: &mut Entry<O::Stamp>, error: String) {
-        let error = if entry.retry_at.is_some() { format!("{error}; it will be tried again") } else { error };
-        if entry.problem.is_new(error.clone()) {
+    fn refuse(&self, name: &OsStr, entry: &mut Entry<O::Stamp>, mut problem: Problem) {
+        if entry.retry_at.is_some() {
+            problem.error += "; it will be tried again";
+        }
+        if entry.problem.is_new(problem.clone()) {
             self.loads.destination.metrics.count_load(&self.id.owner, "refused");
-            let still_running = entry.running_version();
-            tracing::error!(file = self.loads.origin.label(name), error, still_running, "plugin file refused");
+            tracing::error!(
+                file = self.loads.origin.label(name),
+                tenant = self.id.owner.tenant(),
+                error = problem.error,
+                still_running = entry.running_version(),
+                "plugin {} refused",
+                <&str>::from(O::KIND)
+            );
         }
     }
 
     fn report_origin(&mut self, error: String) {
         if self.problem.is_new(error.clone()) {
-            tracing::error!(directory = self.id.location, error, "plugin directory has a problem");
+            let (place, tenant) = (&self.id.location, self.id.owner.tenant());
+            match O::KIND {
+                RefusedKind::Object => tracing::error!(place, tenant, error, "plugin namespace has a problem"),
+                _ => tracing::error!(directory = place, tenant, error, "plugin directory has a problem"),
+            }
         }
     }
 
     fn is_loading_any(&self, names: &BTreeSet<OsString>) -> bool {
-        names.iter().filter_map(|name| self.entries.get(name)).any(|entry| entry.load.is_some())
+        names.iter().filter_map(|name| self.entries.get(name)).any(Entry::is_pending)
     }
 
     async fn tidy_store(&self) {
-        let running = self.entries.values().filter_map(|entry| entry.running.as_ref());
-        let digests = running.map(|revision| revision.digest.clone()).collect();
+        let running = || self.entries.values().filter_map(|entry| entry.running.as_ref());
+        let digests = running().map(|running| running.revision.digest.clone()).collect();
         let unstarted = self.entries.values().filter(|entry| entry.is_unstarted());
-        self.loads.store.tidy(self.established.clone(), digests, unstarted.count()).await;
+        self.loads.origin.store().tidy(self.established.clone(), digests, unstarted.count()).await;
+        self.loads.origin.tidy(running().filter_map(|running| running.image.clone()).collect()).await;
     }
 
-    /// Tells `status` what is refused, and what is being loaded.
+    /// Tells `status` and the origin what is refused, and what is being loaded.
     fn publish(&self) {
-        let mut refusals = Vec::new();
-        if let Some(error) = self.problem.current() {
-            refusals.push(Refusal { file: self.id.location.clone(), error: error.clone(), still_running: None });
-        }
+        let origin = &self.loads.origin;
+        let refusal =
+            |file, error: &String, still_running| Refusal { kind: O::KIND, file, error: error.clone(), still_running };
+        let mut refusals =
+            Vec::from_iter(self.problem.current().map(|error| refusal(self.id.location.clone(), error, None)));
+        let mut loading = Vec::new();
         for (name, entry) in &self.entries {
-            if let Some(error) = entry.problem.current() {
-                let still_running = entry.running_version();
-                refusals.push(Refusal { file: self.loads.origin.label(name), error: error.clone(), still_running });
+            if let Some(problem) = entry.problem.current() {
+                refusals.push(refusal(origin.label(name), &problem.error, entry.running_version()));
+            }
+            if entry.is_pending() {
+                let waiting = || Arc::new(LoadProgress::new(origin.label(name)));
+                loading.push(entry.load.as_ref().map_or_else(waiting, |load| load.progress.clone()));
             }
         }
-        let loading = self.entries.iter().filter_map(|(name, entry)| {
-            let is_yielding = entry.blocked.is_some() && entry.problem.current().is_none();
-            let waiting = || is_yielding.then(|| Arc::new(LoadProgress::new(self.loads.origin.label(name))));
-            entry.load.as_ref().map(|load| load.progress.clone()).or_else(waiting)
-        });
-        self.loads.destination.plugins.set_status(&self.id, refusals, loading.collect());
+        let is_absent = |name: &&OsString| self.entries.get(*name).is_some_and(|entry| entry.running.is_none());
+        let absent = self.established.iter().filter(|_| O::KIND == RefusedKind::Object).filter(is_absent);
+        let absent = absent.map(|name| name.display().to_string()).collect();
+        let status = OriginStatus { is_listed: true, refusals, loading, starting: self.starting(), absent };
+        self.loads.destination.plugins.set_status(&self.id, status);
+        origin.report(self.entries.iter().map(|(name, entry)| (name.clone(), entry.state())).collect());
     }
 
     fn provider(&self, name: &OsStr) -> Provider {
         Provider { origin: self.id.clone(), label: self.loads.origin.label(name) }
     }
+}
+
+/// Fails unless a Plugin object has the name of its plugin. A file may have any name.
+fn check_name(name: &OsStr, Installed { revision, image }: &Installed) -> anyhow::Result<()> {
+    let own = &revision.manifest.name;
+    ensure!(image.is_none() || name == own.as_str(), "its image holds the plugin {own}: give the object that name");
+    Ok(())
 }

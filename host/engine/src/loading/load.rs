@@ -5,18 +5,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures::FutureExt;
-use futures::future::maybe_done;
-use oarlock_common::{Owner, task};
+use futures::future::{MaybeDone, maybe_done};
+use oarlock_common::{Owner, Quota, Size, task};
+use oarlock_kube::cache::Cache;
+use oarlock_kube::clusters::Cluster;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::files::PluginFile;
 use super::loader::{Lane, Loader};
-use super::origin::PluginOrigin;
-use super::store::PluginStore;
+use super::origin::{PluginOrigin, Wanted};
+use crate::config::VerifiedImage;
 use crate::gateway::Accounts;
 use crate::metrics::Metrics;
+use crate::plugin_objects::LoadStates;
 use crate::plugins::{LoadProgress, LoadStage, LoadedPlugins, Revision};
 use crate::state::StateDir;
 
@@ -32,21 +33,23 @@ pub struct Destination {
     pub accounts: Arc<Accounts>,
     pub state: StateDir,
     pub metrics: Arc<Metrics>,
+    pub hub: Arc<Cluster>,
+    pub cache: Arc<Cache>,
+    pub system_namespace: String,
+    pub load_states: Arc<LoadStates>,
 }
 
-/// Which bytes of an entry to load.
+/// A revision, and the image that it came from unless that was a file.
 #[derive(Clone)]
-pub enum Wanted<Stamp> {
-    /// Those that it has under this stamp.
-    Current(Stamp),
-    /// Those that it last ran with.
-    LastGood,
+pub struct Installed {
+    pub revision: Arc<Revision>,
+    pub image: Option<VerifiedImage>,
 }
 
 pub enum Loaded {
-    New(Box<Revision>),
-    /// They are the bytes that run already.
-    Unchanged,
+    New(Installed),
+    /// They are the bytes that run already, though perhaps from another image.
+    Unchanged(Option<VerifiedImage>),
     /// The entry has changed again, or has no last good version.
     Nothing,
 }
@@ -57,7 +60,6 @@ pub type Turn = Option<OwnedSemaphorePermit>;
 pub struct Loads<O> {
     pub destination: Arc<Destination>,
     pub origin: O,
-    pub store: PluginStore,
     owner: Owner,
     /// Only a load that has a lane holds a file's bytes.
     quick_lane: Arc<Semaphore>,
@@ -68,7 +70,6 @@ pub struct Loads<O> {
 impl<O: PluginOrigin> Loads<O> {
     pub fn new(destination: Arc<Destination>, origin: O) -> Self {
         Self {
-            store: origin.store(&destination.state),
             owner: origin.id().owner,
             destination,
             origin,
@@ -78,21 +79,39 @@ impl<O: PluginOrigin> Loads<O> {
         }
     }
 
-    /// Takes a place in the queue at once, and returns the load. `running` is the digest of what the entry runs now.
+    /// Takes a place in the queue at once, and returns the load. `running` is what the entry runs now.
     pub fn start(
         self: Arc<Self>,
         name: OsString,
         wanted: Wanted<O::Stamp>,
-        running: Option<String>,
+        running: Option<Installed>,
         progress: Arc<LoadProgress>,
     ) -> impl Future<Output = (anyhow::Result<Loaded>, Turn)> + Send {
         // Polling it takes the place, which must not depend on when the load's task first runs.
         let mut place = Box::pin(maybe_done(tokio::task::unconstrained(self.quick_lane.clone().acquire_owned())));
         place.as_mut().now_or_never();
         async move {
-            place.as_mut().await;
-            let mut turn = place.as_mut().take_output().and_then(Result::ok);
-            let loading = self.load(&name, &wanted, running.as_deref(), &progress, &mut turn);
+            let mut turn = None;
+            let loading = async {
+                let image = running.as_ref().and_then(|running| running.image.as_ref());
+                let mut fetching = pin!(self.origin.fetch(&name, &wanted, image, &progress));
+                let fetched = match fetching.as_mut().now_or_never() {
+                    Some(fetched) => fetched?,
+                    // One that has to wait for a registry gives up its place, and so holds up no other.
+                    None => {
+                        place.set(MaybeDone::Gone);
+                        let fetched = fetching.await?;
+                        progress.set(LoadStage::Waiting);
+                        place.set(maybe_done(tokio::task::unconstrained(self.quick_lane.clone().acquire_owned())));
+                        fetched
+                    }
+                };
+                let Some(fetched) = fetched else { return Ok(Loaded::Nothing) };
+                place.as_mut().await;
+                turn = place.as_mut().take_output().and_then(Result::ok);
+                let running = running.as_ref().map(|running| &*running.revision.digest);
+                self.load(&name, &fetched, running, &progress, &mut turn).await
+            };
             let loaded = task::catch_panic(loading).await.unwrap_or_else(|error| Err(error.into()));
             (loaded, turn)
         }
@@ -101,21 +120,25 @@ impl<O: PluginOrigin> Loads<O> {
     async fn load(
         &self,
         name: &OsStr,
-        wanted: &Wanted<O::Stamp>,
+        fetched: &O::Fetched,
         running: Option<&str>,
         progress: &LoadProgress,
         turn: &mut Turn,
     ) -> anyhow::Result<Loaded> {
         let loader = &self.destination.loader;
         let mut lane = Lane::Quick;
-        let (program, digest) = loop {
-            let Some(file) = self.read(name, wanted).await? else { return Ok(Loaded::Nothing) };
+        let (program, digest, image) = loop {
+            let Some(file) = self.origin.read(name, fetched, self.max_size(), self.quota()).await? else {
+                return Ok(Loaded::Nothing);
+            };
             if running == Some(&file.digest) {
-                return Ok(Loaded::Unchanged);
+                return Ok(Loaded::Unchanged(file.image));
             }
             let on_compiling = || progress.set(LoadStage::Compiling);
-            if let Some(program) = loader.program(&self.owner, &file, &self.store.compiled, lane, on_compiling).await? {
-                break (program, file.digest);
+            if let Some(program) =
+                loader.program(&self.owner, &file, &self.origin.store().compiled, lane, on_compiling).await?
+            {
+                break (program, file.digest, file.image);
             }
             drop((file, turn.take()));
             progress.set(LoadStage::Waiting);
@@ -127,28 +150,27 @@ impl<O: PluginOrigin> Loads<O> {
         let _place = self.describing.acquire().await?;
         let memory = self.destination.accounts.for_loading(&self.owner).memory.instances.clone();
         let mut describing = pin!(loader.revision(&self.owner, program, digest, memory));
-        if let Ok(revision) = tokio::time::timeout(QUICK_DESCRIPTION, &mut describing).await {
-            return Ok(Loaded::New(Box::new(revision?)));
-        }
-        *turn = None;
-        Ok(Loaded::New(Box::new(describing.await?)))
-    }
-
-    async fn read(&self, name: &OsStr, wanted: &Wanted<O::Stamp>) -> anyhow::Result<Option<PluginFile>> {
-        let quota = self.destination.accounts.for_loading(&self.owner).memory.files.clone();
-        match wanted {
-            Wanted::Current(stamp) => {
-                let max_size = self.destination.loader.policy().current().limits(&self.owner).file_size;
-                self.origin.read(name, stamp, max_size, quota).await
+        let mut revision = match tokio::time::timeout(QUICK_DESCRIPTION, &mut describing).await {
+            Ok(revision) => revision?,
+            Err(_) => {
+                *turn = None;
+                describing.await?
             }
-            Wanted::LastGood => self.store.last_good(name, quota).await,
-        }
+        };
+        revision.is_from_object = image.is_some();
+        Ok(Loaded::New(Installed { revision: Arc::new(revision), image }))
     }
 
     /// Saves an entry as its last good version, if it still has this digest.
     pub async fn keep_good(&self, name: &OsStr, stamp: &O::Stamp, digest: &str) -> anyhow::Result<()> {
-        let file = self.read(name, &Wanted::Current(stamp.clone())).await?.filter(|file| file.digest == digest);
-        let file = file.context("it has been replaced meanwhile")?;
-        Ok(self.store.keep_good(name, file).await?)
+        self.origin.keep_good(name, stamp, digest, self.max_size(), self.quota()).await
+    }
+
+    fn max_size(&self) -> Size {
+        self.destination.loader.policy().current().limits(&self.owner).file_size
+    }
+
+    fn quota(&self) -> Quota {
+        self.destination.accounts.for_loading(&self.owner).memory.files.clone()
     }
 }

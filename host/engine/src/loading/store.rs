@@ -1,4 +1,4 @@
-//! One directory's part of the state directory: last good versions and compiled code.
+//! One origin's part of the state directory: last good versions, pulled artifacts and compiled code.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -13,10 +13,11 @@ use crate::state::StateDir;
 /// How many versions that no longer run keep their compiled code, so that a rollback is quick.
 const SPARE_COMPILED: usize = 8;
 
-/// The folders in which the host keeps what it needs of one plugin directory across restarts.
+/// The folders in which the host keeps what it needs of one origin across restarts.
 #[derive(Clone)]
 pub struct PluginStore {
     good: PathBuf,
+    pub artifacts: PathBuf,
     pub compiled: PathBuf,
 }
 
@@ -25,10 +26,19 @@ impl PluginStore {
     pub fn of_directory(state: &StateDir, owner: &Owner, directory: &Path) -> Self {
         // The path as it was given: a link that is swapped to deliver plugins keeps its store.
         let directory: PathBuf = std::path::absolute(directory).unwrap_or_default().components().collect();
-        let identity =
-            [owner.tenant().unwrap_or_default().as_bytes(), b"\0", directory.as_os_str().as_encoded_bytes()].concat();
+        Self::at(state, owner, directory.as_os_str().as_encoded_bytes())
+    }
+
+    /// Locates the store of an owner's Plugin objects. No owner is served from what another has pulled.
+    pub fn of_namespace(state: &StateDir, owner: &Owner, namespace: &str) -> Self {
+        // A directory's path starts with a slash, so the two never meet.
+        Self::at(state, owner, namespace.as_bytes())
+    }
+
+    fn at(state: &StateDir, owner: &Owner, place: &[u8]) -> Self {
+        let identity = [owner.tenant().unwrap_or_default().as_bytes(), b"\0", place].concat();
         let root = state.join("plugins").join(&files::digest(&identity)[..16]);
-        Self { good: root.join("good"), compiled: root.join("compiled") }
+        Self { good: root.join("good"), artifacts: root.join("artifacts"), compiled: root.join("compiled") }
     }
 
     /// Reads the last version of a plugin file that was loaded.
@@ -62,7 +72,7 @@ impl PluginStore {
     ///
     /// The digests of the `loading` files are not known yet, so that many more files of compiled code are spared.
     pub async fn tidy(&self, entries: BTreeSet<OsString>, digests: BTreeSet<String>, loading: usize) {
-        let Self { good, compiled } = self.clone();
+        let Self { good, compiled, .. } = self.clone();
         let tidying = move || {
             files::prune(&good, 0, |name| entries.contains(name));
             files::prune(&compiled, SPARE_COMPILED + loading, |name| {

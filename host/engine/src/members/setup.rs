@@ -1,4 +1,4 @@
-//! Creates the host's namespace and CRD where they are missing.
+//! Creates the host's namespace and CRDs where they are missing.
 
 use std::time::Duration;
 
@@ -11,12 +11,13 @@ use serde_json::{Value, json};
 
 use super::member_cluster::member_clusters;
 
-const CRD: &str = include_str!("../../../../deploy/chart/crds/memberclusters.yaml");
+const MEMBER_CRD: &str = include_str!("../../../../deploy/chart/crds/memberclusters.yaml");
+pub(crate) const PLUGIN_CRD: &str = include_str!("../../../../deploy/chart/crds/plugins.yaml");
 const ESTABLISH_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Returns the namespace and the CRD as YAML, which is what `oarlock crds` prints.
+/// Returns the namespace and the CRDs as YAML, which is what `oarlock crds` prints.
 pub fn as_yaml(namespace: &str) -> String {
-    format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n---\n{CRD}")
+    format!("apiVersion: v1\nkind: Namespace\nmetadata:\n  name: \"{namespace}\"\n---\n{MEMBER_CRD}---\n{PLUGIN_CRD}")
 }
 
 /// The message for something that the host could not create, with what to do about it.
@@ -43,18 +44,21 @@ pub async fn ensure_namespace(hub: &Cluster, namespace: &str) -> anyhow::Result<
 /// Creates the namespace and the `MemberCluster` CRD if they are missing, and waits until the hub serves the kind.
 pub async fn ensure(hub: &Cluster, namespace: &str) -> anyhow::Result<()> {
     ensure_namespace(hub, namespace).await?;
+    ensure_crd(hub, &member_clusters(), MEMBER_CRD, namespace).await
+}
 
-    let is_missing =
-        async || hub.discover(&member_clusters()).await.is_err_and(|error| error.reason == Reason::KindMissing);
+/// Creates one of the host's CRDs if it is missing, and waits until the hub serves the kind.
+pub(crate) async fn ensure_crd(hub: &Cluster, resource: &Resource, yaml: &str, namespace: &str) -> anyhow::Result<()> {
+    let is_missing = async || hub.discover(resource).await.is_err_and(|error| error.reason == Reason::KindMissing);
     if is_missing().await {
         let crds = Resource::known("apiextensions.k8s.io/v1", "customresourcedefinitions");
-        create(hub, &crds, &serde_saphyr::from_str(CRD)?)
-            .await
-            .with_context(|| remedy("the MemberCluster CRD", namespace))?;
+        let crd: Value = serde_saphyr::from_str(yaml)?;
+        let kind = crd["spec"]["names"]["kind"].as_str().unwrap_or_default();
+        create(hub, &crds, &crd).await.with_context(|| remedy(&format!("the {kind} CRD"), namespace))?;
         let started = tokio::time::Instant::now();
         while is_missing().await {
             if started.elapsed() > ESTABLISH_TIMEOUT {
-                bail!("the hub does not serve MemberCluster: see `kubectl describe crd memberclusters.oarlock.dev`");
+                bail!("the hub does not serve {kind}: see `kubectl describe crd {resource}`");
             }
             tokio::time::sleep(Duration::from_millis(100)).await;
         }

@@ -51,6 +51,7 @@ impl PluginMetrics {
         for (plugin, metric) in clashes.new_among(left_out) {
             tracing::error!(
                 plugin = &*plugin,
+                tenant = Owner::tenant_in(&plugin),
                 metric,
                 "metric not shown: another plugin has its name with another type"
             );

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{bail, ensure};
 use oarlock_common::{Owner, Result, json};
 
-use crate::config::{EndpointConfig, Limits, PluginConfig, Policy, Tenant, TenantPlugin};
+use crate::config::{EndpointConfig, Limits, ObjectSpec, PluginConfig, Policy, Tenant, TenantPlugin};
 use crate::grant::{Bounds, ClusterSelector, Grant, Rule};
 use crate::manifest::Manifest;
 
@@ -56,6 +56,14 @@ impl EffectiveConfig {
             _ => {}
         }
         effective
+    }
+
+    /// Applies the `spec` of the plugin's object. None stands for one that was deleted, whose plugin is about to stop.
+    pub(super) fn apply_object(&mut self, spec: Option<&ObjectSpec>) {
+        self.paused |= spec.is_none_or(|spec| spec.paused);
+        if let Some(settings) = spec.and_then(|spec| spec.settings.clone()) {
+            self.settings = Ok(settings);
+        }
     }
 
     /// Whether the plugin's calls are checked and sent just as under `other`, so that its keys need not run again.

@@ -1,4 +1,4 @@
-//! How far the loading of one file has got, for `oarlock status`.
+//! How far the loading of one file or object has got, for `oarlock status` and a Plugin's status.
 
 use std::time::{Duration, Instant};
 
@@ -6,10 +6,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 /// `/api/v1/status` shows a variant's name, so none may be renamed.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LoadStage {
     /// It waits for its turn.
     Waiting,
+    Pulling,
     Compiling,
     /// The plugin is describing itself.
     Starting,
@@ -17,21 +18,26 @@ pub enum LoadStage {
 
 pub struct LoadProgress {
     pub file: String,
-    stage: Mutex<LoadStage>,
+    /// Every stage so far, with the current one last.
+    stages: Mutex<Vec<LoadStage>>,
     started: Instant,
 }
 
 impl LoadProgress {
     pub fn new(file: String) -> Self {
-        Self { file, stage: Mutex::new(LoadStage::Waiting), started: Instant::now() }
+        Self { file, stages: Mutex::default(), started: Instant::now() }
     }
 
     pub fn stage(&self) -> LoadStage {
-        *self.stage.lock()
+        self.stages.lock().last().copied().unwrap_or(LoadStage::Waiting)
+    }
+
+    pub fn has_reached(&self, stage: LoadStage) -> bool {
+        self.stages.lock().contains(&stage)
     }
 
     pub fn set(&self, stage: LoadStage) {
-        *self.stage.lock() = stage;
+        self.stages.lock().push(stage);
     }
 
     pub fn elapsed(&self) -> Duration {

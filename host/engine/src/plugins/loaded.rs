@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use anyhow::bail;
 use oarlock_common::Owner;
-use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::load_progress::LoadProgress;
+use super::origin_status::{OriginStatus, Precedence, Refusal, RefusedKind};
 use super::revision::Revision;
 
 /// A place that plugins come from, such as one tenant's directory.
@@ -29,16 +28,6 @@ pub struct Provider {
     pub label: String,
 }
 
-/// An entry, or a whole origin, that cannot be used as it stands. `/api/v1/status` shows it.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Refusal {
-    pub file: String,
-    pub error: String,
-    /// The name and version of the plugin that came from it before.
-    pub still_running: Option<String>,
-}
-
 /// A plugin, which lasts across its revisions for as long as something provides it.
 pub struct Plugin {
     /// The revision that new reconciles use. Those under way keep the one that they started with.
@@ -51,8 +40,7 @@ pub struct Plugin {
 #[derive(Default)]
 pub struct LoadedPlugins {
     by_id: watch::Sender<BTreeMap<Arc<str>, Plugin>>,
-    refusals: Mutex<BTreeMap<OriginId, Vec<Refusal>>>,
-    loading: Mutex<BTreeMap<OriginId, Vec<Arc<LoadProgress>>>>,
+    origins: watch::Sender<BTreeMap<OriginId, OriginStatus>>,
 }
 
 impl LoadedPlugins {
@@ -109,7 +97,7 @@ impl LoadedPlugins {
             let is_over = |_: &Arc<str>, plugin: &mut Plugin| plugin.is_released && plugin.provider.origin == *origin;
             let stopped: Vec<_> = by_id.extract_if(.., is_over).collect();
             for (id, _) in &stopped {
-                tracing::info!(plugin = &**id, "plugin stopped");
+                tracing::info!(plugin = &**id, tenant = origin.owner.tenant(), "plugin stopped");
             }
             !stopped.is_empty()
         });
@@ -119,36 +107,68 @@ impl LoadedPlugins {
     pub fn remove_origin(&self, origin: &OriginId) {
         self.release(|provider| provider.origin == *origin);
         self.stop_released(origin);
-        self.refusals.lock().remove(origin);
-        self.loading.lock().remove(origin);
+        self.origins.send_modify(|origins| drop(origins.remove(origin)));
     }
 
-    /// Sets which of an origin's entries are refused, and which are being loaded.
-    pub fn set_status(&self, origin: &OriginId, refusals: Vec<Refusal>, loading: Vec<Arc<LoadProgress>>) {
-        self.refusals.lock().insert(origin.clone(), refusals);
-        self.loading.lock().insert(origin.clone(), loading);
+    pub fn set_status(&self, origin: &OriginId, status: OriginStatus) {
+        self.origins.send_if_modified(|origins| {
+            let starting = status.starting;
+            origins.insert(origin.clone(), status).is_none_or(|old| old.starting != starting)
+        });
+    }
+
+    /// The first in line among the entries that an owner's other origins are about to start.
+    pub fn starting_beside(&self, origin: &OriginId) -> Option<Precedence> {
+        let origins = self.origins.borrow();
+        let others = origins.iter().filter(|(other, _)| other.owner == origin.owner && *other != origin);
+        others.filter_map(|(_, status)| status.starting).min()
+    }
+
+    /// Signals when [`starting_beside`](Self::starting_beside) may have changed.
+    pub fn starting_changes(&self) -> watch::Receiver<impl Send + Sync + use<>> {
+        self.origins.subscribe()
     }
 
     pub fn loading(&self) -> Vec<Arc<LoadProgress>> {
-        self.loading.lock().values().flatten().cloned().collect()
+        self.origins.borrow().values().flat_map(|status| &status.loading).cloned().collect()
     }
 
-    /// Whether each of an owner's files has been found and tried, so that no plugin of theirs is still to come.
+    /// Whether each of an owner's entries has been found and tried, so that no plugin of theirs is still to come.
     pub fn is_complete(&self, owner: &Owner) -> bool {
-        let loading = self.loading.lock();
-        let mut origins = loading.iter().filter(|(origin, _)| origin.owner == *owner).peekable();
-        origins.peek().is_some() && origins.all(|(_, files)| files.is_empty())
+        let origins = self.origins.borrow();
+        let mut own = origins.iter().filter(|(origin, _)| origin.owner == *owner).peekable();
+        own.peek().is_some() && own.all(|(_, status)| status.is_listed && status.loading.is_empty())
     }
 
-    /// One of an owner's files or directories that is refused, and of which no earlier version runs.
+    /// One of an owner's files, directories or objects that is refused, and of which no earlier version runs.
+    ///
+    /// A namespace that cannot be watched does not count, because directories must work without the CRD or the rights.
     pub fn missing_of(&self, owner: &Owner) -> Option<String> {
-        let refusals = self.refusals.lock();
-        let mut own = refusals.iter().filter(|(origin, _)| origin.owner == *owner).flat_map(|(_, refusals)| refusals);
-        own.find(|refusal| refusal.still_running.is_none()).map(|refusal| refusal.file.clone())
+        let origins = self.origins.borrow();
+        origins.iter().filter(|(origin, _)| origin.owner == *owner).find_map(|(origin, status)| {
+            let is_namespace =
+                |refusal: &Refusal| refusal.kind == RefusedKind::Object && refusal.file == origin.location;
+            let missing =
+                status.refusals.iter().find(|refusal| refusal.still_running.is_none() && !is_namespace(refusal));
+            missing.map(|refusal| refusal.file.clone())
+        })
     }
 
-    pub fn refusals(&self) -> Vec<Refusal> {
-        self.refusals.lock().values().flatten().cloned().collect()
+    /// The names of an owner's plugins that should run here and do not.
+    pub fn absent(&self, owner: &Owner) -> Vec<String> {
+        let origins = self.origins.borrow();
+        origins
+            .iter()
+            .filter(|(origin, _)| origin.owner == *owner)
+            .flat_map(|(_, status)| status.absent.clone())
+            .collect()
+    }
+
+    pub fn refusals(&self) -> Vec<(Owner, Refusal)> {
+        let origins = self.origins.borrow();
+        let each =
+            origins.iter().flat_map(|(origin, status)| status.refusals.iter().map(|refusal| (&origin.owner, refusal)));
+        each.map(|(owner, refusal)| (owner.clone(), refusal.clone())).collect()
     }
 }
 
@@ -156,7 +176,7 @@ fn check_takeover(existing: Option<&Plugin>, provider: &Provider) -> anyhow::Res
     match existing {
         Some(Plugin { current, provider: other, is_released: false }) if other != provider => {
             bail!(
-                "{} already provides the plugin {}: remove one file, or rename one plugin",
+                "{} already provides the plugin {}: remove one of the two, or rename one plugin",
                 other.label,
                 current.plugin
             )

@@ -3,9 +3,11 @@
 mod effective_config;
 mod load_progress;
 mod loaded;
+mod origin_status;
 mod revision;
 
 pub use effective_config::{EffectiveConfig, beyond_any_tenant, check_ceiling};
 pub use load_progress::{LoadProgress, LoadStage};
-pub use loaded::{LoadedPlugins, OriginId, Provider, Refusal};
+pub use loaded::{LoadedPlugins, OriginId, Provider};
+pub use origin_status::{EntryState, OriginStatus, Precedence, Problem, Refusal, RefusedKind};
 pub use revision::Revision;

@@ -26,6 +26,8 @@ pub struct Revision {
     /// The SHA-256 of its file.
     pub digest: String,
     pub program: Box<dyn Program>,
+    /// Whether a Plugin object provides it, whose `spec` then applies to it.
+    pub is_from_object: bool,
     crashes_in_a_row: AtomicU32,
     policy: LivePolicy,
     /// The configuration as last worked out, and the policy that it came from.
@@ -46,6 +48,7 @@ impl Revision {
             manifest,
             digest,
             program,
+            is_from_object: false,
             crashes_in_a_row: AtomicU32::new(0),
             policy,
             cached_config: Mutex::new(None),
@@ -82,7 +85,11 @@ impl Revision {
         {
             return config.clone();
         }
-        let config = Arc::new(EffectiveConfig::new(&policy, &self.owner, &self.manifest));
+        let mut config = EffectiveConfig::new(&policy, &self.owner, &self.manifest);
+        if self.is_from_object {
+            config.apply_object(policy.objects.get(&self.owner).and_then(|specs| specs.get(&self.manifest.name)));
+        }
+        let config = Arc::new(config);
         *cached = Some((policy, config.clone()));
         config
     }

@@ -10,6 +10,7 @@
 //! its work has ended, the Lease is released, and another replica can take it without waiting for it to expire.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +32,9 @@ use super::shards::{Shard, Shards};
 /// A shard's Lease is named with this prefix and `SHARD-of-COUNT`.
 const SHARD_PREFIX: &str = "oarlock-shard-";
 /// The Lease that shows a replica to be alive is named with this prefix and `REPLICA-of-COUNT`.
-const REPLICA_PREFIX: &str = "oarlock-replica-";
+pub const REPLICA_PREFIX: &str = "oarlock-replica-";
+/// The annotation on a replica's own Lease with the `IP:PORT` of its explain port.
+pub const EXPLAIN_ADDRESS: &str = "oarlock.dev/explain-address";
 const RENEWALS_PER_LEASE: u32 = 8;
 /// The longest that the elector sleeps while no Lease changes.
 const TICK: Duration = Duration::from_millis(100);
@@ -68,6 +71,7 @@ pub struct Elector {
     watch: Arc<Watch>,
     shards: Arc<Shards>,
     identity: String,
+    explain_address: Option<SocketAddr>,
     duration: Duration,
     seen: HashMap<String, ObservedLease>,
     held: BTreeMap<Shard, HeldLease>,
@@ -85,6 +89,7 @@ impl Elector {
         namespace: &str,
         shards: Arc<Shards>,
         duration: Duration,
+        explain_address: Option<SocketAddr>,
     ) -> Result<Self> {
         let spec = WatchSpec::namespace(namespace);
         let watch = cache.watch(hub, &Resource::known("coordination.k8s.io/v1", "leases"), spec)?;
@@ -95,6 +100,7 @@ impl Elector {
             watch,
             shards,
             identity,
+            explain_address,
             duration,
             seen: HashMap::new(),
             held: BTreeMap::new(),
@@ -334,14 +340,17 @@ impl Elector {
     /// Writes a Lease with this replica as its holder.
     ///
     /// With a version, the write succeeds only if the Lease is still at that resourceVersion, and version 0 means that
-    /// there must be no Lease. Without one, the Lease is overwritten or created.
+    /// there must be no Lease. Without one, it is the replica's own Lease, which is overwritten or created.
     async fn claim(&self, name: &str, version: Option<u64>) -> Result<()> {
         let spec = json!({"holderIdentity": self.identity, "leaseDurationSeconds": self.duration.as_secs(), "renewTime": now()});
         let mut lease = json!({"metadata": {"name": name}, "spec": spec});
         match version {
             Some(0) => return self.send(Method::POST, name, lease).await,
             Some(version) => lease["metadata"]["resourceVersion"] = version.to_string().into(),
-            None => {}
+            None => {
+                lease["metadata"]["annotations"] =
+                    self.explain_address.iter().map(|address| (EXPLAIN_ADDRESS, address.to_string())).collect()
+            }
         }
         match self.send(Method::PATCH, name, lease.clone()).await {
             Err(error) if error.class == ErrorClass::NotFound && version.is_none() => {

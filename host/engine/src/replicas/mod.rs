@@ -7,6 +7,6 @@ mod elector;
 mod lease_guard;
 mod shards;
 
-pub use elector::Elector;
+pub use elector::{EXPLAIN_ADDRESS, Elector, REPLICA_PREFIX};
 pub use lease_guard::LeaseGuard;
 pub use shards::{HeldShards, Shard, ShardPermit, Shards};

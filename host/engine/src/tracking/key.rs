@@ -64,11 +64,12 @@ impl fmt::Display for Key {
     }
 }
 
-/// Logs a line that names the plugin, the cluster and the key.
+/// Logs a line that names the plugin, its tenant, the cluster and the key.
 macro_rules! log_key {
     ($level:ident, $key:expr, $($rest:tt)*) => {
         tracing::$level!(
             plugin = $key.plugin(),
+            tenant = $key.controller.flow.owner.tenant(),
             controller = $key.controller_name(),
             cluster = $key.cluster().label(),
             key = %$key,

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_common::{Quota, Reservation, Result};
+use oarlock_common::{ClusterName, Quota, Reason, Reservation, Result};
 use oarlock_kube::api::{ObjectName, Resource};
 use oarlock_kube::cache::{Confirmed, MAX_LAG, PendingWrite, PendingWrites, WriteEffect};
 use oarlock_kube::clusters::ClusterId;
@@ -50,6 +50,10 @@ pub enum WriteEnd {
 pub struct Failure {
     pub at: jiff::Timestamp,
     pub outcome: &'static str,
+    /// That of its last host call that failed. Unlike the message, it is never the plugin's text.
+    pub reason: Option<Reason>,
+    /// The first cluster that has forbidden one of its calls.
+    pub forbidden_on: Option<ClusterName>,
     /// Shortened, or withheld.
     pub message: String,
     /// A hash of the whole message, so that a lasting failure is logged once.

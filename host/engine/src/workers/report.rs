@@ -59,7 +59,14 @@ impl Reporter {
         let outcome = Outcome::Crash(String::new()).name();
         self.metrics.count_reconcile(key.plugin(), outcome, Duration::ZERO, Duration::ZERO);
         log_key!(error, key, outcome, error = error.message, "reconcile failed");
-        let failure = Failure { at: Timestamp::now(), outcome, message: error.message, fingerprint: 0 };
+        let failure = Failure {
+            at: Timestamp::now(),
+            outcome,
+            reason: None,
+            forbidden_on: None,
+            message: error.message,
+            fingerprint: 0,
+        };
         self.tracker.with_key(key, |state| state.set_failure(Some(failure)));
     }
 
@@ -82,6 +89,8 @@ impl Reporter {
         let failure = outcome.error().zip(kept_outcome.error()).map(|(error, kept_error)| Failure {
             at,
             outcome: outcome.name(),
+            reason: summary.last_error.as_ref().map(|error| error.reason.clone()),
+            forbidden_on: summary.forbidden_on.clone(),
             // Copied, so that it does not keep the capacity of the whole message.
             message: shorten(kept_error.into(), MAX_KEPT_ERROR_BYTES).as_str().into(),
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(error),

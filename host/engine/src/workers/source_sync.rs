@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_common::LogOnce;
+use oarlock_common::{LogOnce, Owner};
 use oarlock_kube::clusters::{Cluster, Clusters};
 
 use super::capacity::Capacities;
@@ -137,7 +137,7 @@ impl SourceSync {
             let (revision, wanted, error) = &refused[&key];
             let cluster = wanted.cluster.name.label();
             let resource = &wanted.reconciled.resource;
-            tracing::warn!(plugin = &*revision.plugin, cluster, %resource, error = error.message, "cannot watch; retrying");
+            tracing::warn!(plugin = &*revision.plugin, tenant = revision.owner.tenant(), cluster, %resource, error = error.message, "cannot watch; retrying");
         }
         self.tracker.set_sources(&synced.sources.values().cloned().collect::<Vec<_>>());
         synced.scans.retain(|key| synced.sources.contains_key(key));
@@ -154,7 +154,7 @@ impl SourceSync {
             let Source { revision, watch, .. } = &*sources[&key];
             let (cluster, error) = (watch.cluster.name.label(), &errors[&key].message);
             let (plugin, resource) = (&*revision.plugin, &watch.resource);
-            tracing::warn!(plugin, cluster, %resource, error, "some objects are not reconciled");
+            tracing::warn!(plugin, tenant = Owner::tenant_in(plugin), cluster, %resource, error, "some objects are not reconciled");
         }
         for &key in errors.keys() {
             if sources[key].has_room_for_keys() && !scans.is_running(key) {
@@ -185,7 +185,12 @@ impl SourceSync {
         }
         let was_paused = old.as_ref().is_some_and(|(_, old)| old.paused);
         if was_paused != config.paused {
-            tracing::info!(plugin, "{}", if config.paused { "plugin paused" } else { "plugin resumed" });
+            tracing::info!(
+                plugin,
+                tenant = Owner::tenant_in(plugin),
+                "{}",
+                if config.paused { "plugin paused" } else { "plugin resumed" }
+            );
         }
         let is_same = old.is_some_and(|(digest, old)| digest == revision.digest && old.has_same_rights(config));
         if is_same {
@@ -193,12 +198,12 @@ impl SourceSync {
         }
         let policy = self.policy.current();
         if let Err(error) = check_ceiling(&policy, &revision.owner, &revision.manifest) {
-            tracing::warn!(plugin, %error, "plugin runs with less than it requests");
+            tracing::warn!(plugin, tenant = Owner::tenant_in(plugin), %error, "plugin runs with less than it requests");
         }
         if revision.manifest.helm.is_some()
             && let Err(error) = find_program(&policy.config.helm)
         {
-            tracing::error!(plugin, error = error.message, "plugin cannot use Helm");
+            tracing::error!(plugin, tenant = Owner::tenant_in(plugin), error = error.message, "plugin cannot use Helm");
         }
         true
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Weak};
 
-use oarlock_common::{Result, task};
+use oarlock_common::{Owner, Result, task};
 use oarlock_kube::api::Resource;
 use oarlock_kube::api::field_values::{ends_at_map, has_one_type};
 use oarlock_kube::cache::{Cache, RetainFilter, WatchSpec, WatchStatus};
@@ -141,10 +141,16 @@ async fn report_if_path_ends_at_map(weak_source: Weak<Source>) {
     let plugin = &*source.revision.plugin;
     if has_one_type(resource, path) {
         let error = format!("the field selector for {resource}: {}", ends_at_map(path));
-        tracing::error!(plugin, cluster, error, "plugin cannot reconcile a kind");
+        tracing::error!(plugin, tenant = Owner::tenant_in(plugin), cluster, error, "plugin cannot reconcile a kind");
     } else {
         let field = format!("{} of {resource}", path.0.join("."));
-        tracing::warn!(plugin, cluster, field, "a field selector matches nothing, because the field holds only maps");
+        tracing::warn!(
+            plugin,
+            tenant = Owner::tenant_in(plugin),
+            cluster,
+            field,
+            "a field selector matches nothing, because the field holds only maps"
+        );
     }
 }
 
@@ -157,6 +163,7 @@ async fn report_if_cluster_scoped(source: Weak<Source>, cluster: Arc<Cluster>, r
         let plugin = &*source.revision.plugin;
         tracing::error!(
             plugin,
+            tenant = Owner::tenant_in(plugin),
             cluster = cluster.name.label(),
             error = error.message,
             "plugin cannot reconcile a kind"

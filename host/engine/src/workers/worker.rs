@@ -170,7 +170,7 @@ impl Workers {
 
     /// Decides when the key runs again, from the plugin's outcome and from what happened in its calls.
     fn decide_next(&self, key: &Key, outcome: &Outcome, is_object_gone: bool, summary: RunSummary) -> Next {
-        let RunSummary { causes, must_retry, awaits_job, last_error, chain, charge, gauges } = summary;
+        let RunSummary { causes, must_retry, awaits_job, last_error, chain, charge, gauges, .. } = summary;
         let requeue = match outcome {
             Outcome::Retry(_) | Outcome::Crash(_) => Requeue::WithBackoff,
             _ if must_retry => Requeue::WithBackoff,
@@ -206,7 +206,13 @@ fn count_crashes(revision: &Revision, outcome: Outcome) {
     let Outcome::Crash(error) = outcome else { return revision.reset_crashes() };
     let crashes = revision.count_crash();
     if crashes == CRASHES_TO_REPORT {
-        tracing::error!(plugin = &*revision.plugin, crashes, error, "plugin keeps crashing; backing off");
+        tracing::error!(
+            plugin = &*revision.plugin,
+            tenant = revision.owner.tenant(),
+            crashes,
+            error,
+            "plugin keeps crashing; backing off"
+        );
     }
 }
 

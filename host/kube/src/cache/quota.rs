@@ -28,11 +28,22 @@ pub struct WatchQuota {
 
 impl WatchQuota {
     pub fn new(owner: Owner) -> Self {
+        Self::named(owner, "cachedBytes")
+    }
+
+    /// A quota for watches that the host itself starts on a tenant's objects. Errors call the limit by this name.
+    pub fn with_fixed_limit(owner: Owner, name: &'static str, bytes: Size) -> Self {
+        let quota = Self::named(owner, name);
+        quota.set_limits(usize::MAX, bytes);
+        quota
+    }
+
+    fn named(owner: Owner, limit: &'static str) -> Self {
         Self {
             owner,
-            objects: Quota::new("cachedBytes", "cached objects"),
-            indexes: Quota::new("cachedBytes", "indexes"),
-            incoming: Quota::new("cachedBytes", "lists and events in flight"),
+            objects: Quota::new(limit, "cached objects"),
+            indexes: Quota::new(limit, "indexes"),
+            incoming: Quota::new(limit, "lists and events in flight"),
             tasks: PacerGroup::default(),
             room_made: Notify::new(),
             watches: AtomicUsize::new(0),

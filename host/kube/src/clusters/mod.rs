@@ -37,4 +37,4 @@ pub use own_kubeconfig::OwnContext;
 pub use renewal::Renewal;
 pub use secret_ref::SecretRef;
 pub use status::error_from_status;
-pub use transport::{ResponseBody, Transport, transport_to};
+pub use transport::{ResponseBody, Transport, transport_to, transport_to_replica};

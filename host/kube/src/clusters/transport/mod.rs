@@ -7,12 +7,13 @@ mod server_certificate;
 mod stream;
 mod tls;
 
-use futures::FutureExt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use http::header::PROXY_AUTHORIZATION;
 use http::{HeaderMap, Request, Response, Uri, Version};
@@ -86,6 +87,17 @@ pub fn transport_to(origin: &str, authorities: Option<&[u8]>) -> anyhow::Result<
     context.cluster.certificate_authority_data = authorities.map(|pem| BASE64_STANDARD.encode(pem));
     let credentials = Credentials { server: origin.into(), context, lifetime: Lifetime::Fixed };
     Ok(factory(&credentials, Some(ProxyVariables::from_environment()))?())
+}
+
+/// Makes a client for another replica of this host, which is reached by its address and through no proxy.
+///
+/// Its certificate must be for `server_name`, and be one of the `authorities` or come from one.
+pub fn transport_to_replica(address: SocketAddr, server_name: &str, authorities: &[u8]) -> anyhow::Result<Transport> {
+    let mut context = Context::default();
+    context.cluster.certificate_authority_data = Some(BASE64_STANDARD.encode(authorities));
+    context.cluster.tls_server_name = Some(server_name.into());
+    let credentials = Credentials { server: format!("https://{address}"), context, lifetime: Lifetime::Fixed };
+    Ok(factory(&credentials, None)?())
 }
 
 /// What all connections with one set of credentials have in common.

@@ -2,12 +2,46 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use oarlock_engine::grant::{ClusterSelector, Grant, Rule};
-use oarlock_engine::members::GROUP;
 use serde_json::{Value, json};
 
-// The kind of cluster that the RBAC is for.
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+use crate::grant::{Access, ClusterSelector, Grant, Rule};
+use crate::members::GROUP;
+
+/// The label by which the chart's second ClusterRole takes in others. Its value is the system namespace.
+pub const AGGREGATION_LABEL: &str = "oarlock.dev/aggregate-to";
+const API_GROUP: &str = "rbac.authorization.k8s.io";
+
+/// Whom a binding gives a role.
+#[derive(Clone, Copy)]
+pub enum Subject<'a> {
+    ServiceAccount { namespace: &'a str, name: &'a str },
+    User(&'a str),
+}
+
+impl<'a> Subject<'a> {
+    /// The subject with this user name.
+    pub fn named(user: &'a str) -> Self {
+        let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        account.map_or(Self::User(user), |(namespace, name)| Self::ServiceAccount { namespace, name })
+    }
+
+    fn to_json(self) -> Value {
+        match self {
+            Self::ServiceAccount { namespace, name } => {
+                json!({"kind": "ServiceAccount", "name": name, "namespace": namespace})
+            }
+            Self::User(name) => json!({"apiGroup": API_GROUP, "kind": "User", "name": name}),
+        }
+    }
+}
+
+/// Objects as YAML documents, for `kubectl apply`.
+pub fn as_yaml(objects: &[Value]) -> anyhow::Result<String> {
+    objects.iter().map(|object| Ok(format!("---\n{}", serde_saphyr::to_string(object)?))).collect()
+}
+
+/// The kind of cluster that the RBAC is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ClusterType {
     Hub,
     Member,
@@ -43,9 +77,23 @@ impl RbacRules {
         }
     }
 
+    /// Adds what the host needs in order to run the Plugin objects of a namespace.
+    pub fn add_plugin_objects(&mut self, namespace: &str) {
+        self.add(namespace, &Rule::new(GROUP, &["plugins"], &["list"]));
+        self.add(namespace, &Rule::new(GROUP, &["plugins/status"], &["patch"]));
+        self.add(namespace, &Rule::new("", &["events"], &["create"]));
+        self.add_access(&Access { verb: "get", group: "", plural: "secrets", subresource: "", namespace, name: "" });
+    }
+
+    /// Adds what the host needs in order to check who calls its explain port.
+    pub fn add_explain_port(&mut self) {
+        self.add("", &Rule::new("authentication.k8s.io", &["tokenreviews"], &["create"]));
+        self.add("", &Rule::new("authorization.k8s.io", &["subjectaccessreviews"], &["create"]));
+    }
+
     /// Adds what the host needs in order to serve admission webhooks.
     pub fn add_webhooks(&mut self, system_namespace: &str) {
-        let name = oarlock_engine::admission::configuration_name(system_namespace);
+        let name = crate::admission::configuration_name(system_namespace);
         let kinds = ["mutatingwebhookconfigurations", "validatingwebhookconfigurations"];
         self.add_named(
             "",
@@ -55,7 +103,7 @@ impl RbacRules {
         self.add_named(
             system_namespace,
             Rule::new("", &["secrets"], &["create", "patch"]),
-            oarlock_engine::admission::SECRET_NAME,
+            crate::admission::SECRET_NAME,
         );
     }
 
@@ -91,15 +139,16 @@ impl RbacRules {
             }
         }
         if let Some(user) = user {
-            let account = user.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
-            let (resource, (namespace, name)) =
-                account.map_or(("users", ("", user)), |parts| ("serviceaccounts", parts));
+            let (resource, namespace, name) = match Subject::named(user) {
+                Subject::ServiceAccount { namespace, name } => ("serviceaccounts", namespace, name),
+                Subject::User(name) => ("users", "", name),
+            };
             self.add_named(namespace, Rule::new("", &[resource], &["impersonate"]), name);
         }
     }
 
     /// Adds a rule in one namespace, and widens it where the host needs more than the rule says.
-    fn add(&mut self, namespace: &str, rule: &Rule) {
+    pub(crate) fn add(&mut self, namespace: &str, rule: &Rule) {
         for (group, resource) in rule.api_groups.iter().flat_map(|group| rule.resources.iter().map(move |r| (group, r)))
         {
             for verb in &rule.verbs {
@@ -127,40 +176,60 @@ impl RbacRules {
         self.0.entry(String::new()).or_default();
     }
 
-    /// Returns a namespace and a service account, with a role and a binding for the cluster and for each namespace.
-    pub fn into_objects(self, side: ClusterType, namespace: &str, account: &str) -> Vec<Value> {
-        // A hub may be a member too, so the two roles need different names.
-        let role = if side == ClusterType::Hub { account.to_owned() } else { format!("{account}-member") };
-        let mut objects = vec![
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}),
-            json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": account, "namespace": namespace}}),
-        ];
-        for (scope, verbs_by_object) in self.0 {
+    /// Adds exactly one right.
+    pub(super) fn add_access(&mut self, Access { verb, group, plural, subresource, namespace, name }: &Access) {
+        let resource = if subresource.is_empty() { (*plural).into() } else { format!("{plural}/{subresource}") };
+        let names = if name.is_empty() { Vec::new() } else { vec![(*name).into()] };
+        self.0
+            .entry((*namespace).into())
+            .or_default()
+            .entry(((*group).into(), resource, names))
+            .or_default()
+            .insert((*verb).into());
+    }
+
+    /// Each single right, by namespace.
+    pub(crate) fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        let objects =
+            self.0.iter().flat_map(|(namespace, objects)| objects.iter().map(move |object| (namespace, object)));
+        objects.flat_map(|(namespace, ((group, resource, names), verbs))| {
+            let (plural, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+            let names = names.iter().map(String::as_str).chain(names.is_empty().then_some(""));
+            names.flat_map(move |name| {
+                verbs.iter().map(move |verb| Access { verb, group, plural, subresource, namespace, name })
+            })
+        })
+    }
+
+    /// Returns a role with this name and its binding, for the cluster and for each namespace.
+    pub fn to_objects(&self, name: &str, subject: Subject) -> Vec<Value> {
+        let mut objects = Vec::new();
+        for (scope, verbs_by_object) in &self.0 {
             let mut resources_by_rule = BTreeMap::<_, Vec<String>>::new();
             for ((group, resource, names), verbs) in verbs_by_object {
-                resources_by_rule.entry((group, verbs, names)).or_default().push(resource);
+                resources_by_rule.entry((group, verbs, names)).or_default().push(resource.clone());
             }
             let rules: Vec<Rule> = resources_by_rule
                 .into_iter()
-                .map(|((group, verbs, resource_names), resources)| Rule {
-                    api_groups: vec![group],
+                .map(|((group, verbs, names), resources)| Rule {
+                    api_groups: vec![group.clone()],
                     resources,
-                    verbs: verbs.into_iter().collect(),
-                    resource_names,
+                    verbs: verbs.iter().cloned().collect(),
+                    resource_names: names.clone(),
                 })
                 .collect();
             let (kind, metadata) = match scope.as_str() {
-                "" => ("ClusterRole", json!({"name": role})),
-                scope => ("Role", json!({"name": role, "namespace": scope})),
+                "" => ("ClusterRole", json!({"name": name})),
+                scope => ("Role", json!({"name": name, "namespace": scope})),
             };
-            let api_version = "rbac.authorization.k8s.io/v1";
+            let api_version = format!("{API_GROUP}/v1");
             objects.push(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": rules}));
             objects.push(json!({
                 "apiVersion": api_version,
                 "kind": format!("{kind}Binding"),
                 "metadata": metadata,
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": role},
-                "subjects": [{"kind": "ServiceAccount", "name": account, "namespace": namespace}],
+                "roleRef": {"apiGroup": API_GROUP, "kind": kind, "name": name},
+                "subjects": [subject.to_json()],
             }));
         }
         objects
