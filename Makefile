@@ -36,7 +36,7 @@ plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 	for name in $(1); do dist/oarlock componentize $(MODULES)/$$(echo $$name | tr - _).wasm -o $(2)/$$name.wasm || exit; done
 
 .NOTPARALLEL:
-.PHONY: build install dist compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak bench lint fmt tools examples clean
+.PHONY: build install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak bench lint fmt tools examples clean
 
 build: tools
 	$(CARGO) build $(NATIVE) --bins
@@ -77,6 +77,10 @@ dist: build
 	name=oarlock-$$(dist/oarlock --version | cut -d ' ' -f 2)-linux-$(ARCH) && rm -rf target/$$name && \
 	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name.tar.gz $$name
 
+# It needs buildah and mmdebstrap. BASE=IMAGE starts from that image instead, and needs only buildah.
+image: build
+	scripts/build-image.sh dist/oarlock-image.tar $(BASE)
+
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
 demo: build
 	$(CARGO) build $(WASM) -p greeter --features second
@@ -87,7 +91,7 @@ demo: build
 
 # TEST=WORD runs only the tests with that word in their name.
 # OARLOCK_UPSTREAM_CRDS=FOLDER runs the plugins' tests on the real CRDs, as docs/development.md describes.
-test: examples dist $(SNAPSHOTS) .tools/helm3/.installed $(if $(KUBERNETES),.tools/kubernetes-$(KUBERNETES)/.installed)
+test: examples dist $(SNAPSHOTS) .tools/older/.installed $(if $(KUBERNETES),.tools/kubernetes-$(KUBERNETES)/.installed)
 	$(call plugins,sample puppet conformance,target/plugins)
 	$(if $(TEST),,$(MAKE) test-sdks)
 	$(CARGO) test $(NATIVE) --no-fail-fast $(TEST)
@@ -104,8 +108,8 @@ test-sdks: tools
 	go -C tests/adapter test $(ADAPTER)/...
 	pytest -q -p no:cacheprovider sdk/python
 
-# The tests that need chromedriver, Chromium and promtool on PATH.
-test-system:
+# The tests that need system packages, which .ci/run lists.
+test-system: image
 	$(MAKE) test TEST="--test e2e -- --ignored --skip imported_operator::"
 
 # The end-to-end tests on another version of Kubernetes. The default is the oldest that is supported.
@@ -167,8 +171,8 @@ fmt: tools
 tools: .tools/env/.installed
 
 .tools/env/.installed: environment.yml
-.tools/helm3/.installed: tests/helm3.yml
-.tools/env/.installed .tools/helm3/.installed:
+.tools/older/.installed: tests/older-tools.yml
+.tools/env/.installed .tools/older/.installed:
 	scripts/create-env.sh $^ "$(CURDIR)/$(@D)"
 	touch $@
 

@@ -1,7 +1,13 @@
-{{- $clusterRole := printf "%s.%s" .Release.Name .Release.Namespace -}}
+{{- $clusterRole := include "oarlock.clusterRole" . -}}
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "oarlock.metadata" . | nindent 2 }}
+metadata:
+  name: {{ .Release.Name | quote }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ include "oarlock.labelsWith" (list . (.Values.serviceAccount).labels) }}
+  {{- with (.Values.serviceAccount).annotations }}
+  annotations: {{ include "oarlock.texts" . }}
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -20,8 +26,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata: {{- include "oarlock.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name | quote }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+subjects: {{- include "oarlock.subjects" . | nindent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -37,6 +42,13 @@ rules:
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     resourceNames: [oarlock.{{ .Release.Namespace }}]
     verbs: [get, list, watch, create, patch, delete]
+  {{- if .Values.webhooks.deleteOnUninstall }}
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [{{ $clusterRole | quote }}], verbs: [get, list, watch]}
+  {{- end }}
+  {{- end }}
+  {{- if (.Values.explain).enabled }}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -45,5 +57,4 @@ metadata:
   name: {{ $clusterRole | quote }}
   labels: {{- include "oarlock.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $clusterRole | quote }}}
-subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+subjects: {{- include "oarlock.subjects" . | nindent 2 }}

@@ -19,8 +19,8 @@ pub enum Helm {
 }
 
 impl Helm {
-    fn program(self) -> PathBuf {
-        repository().join(if matches!(self, Self::Three) { ".tools/helm3/bin/helm" } else { ".tools/env/bin/helm" })
+    pub fn program(self) -> PathBuf {
+        repository().join(if matches!(self, Self::Three) { ".tools/older/bin/helm" } else { ".tools/env/bin/helm" })
     }
 
     /// Runs it as a person would, on the release in a member's `chaos-mesh` namespace.
