@@ -13,19 +13,23 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::backend::Backend;
 use crate::pki::Pki;
 use crate::process::Process;
+use crate::reuse::{IdleServer, InitialState, Reusable};
 use crate::{Client, Proxy, Tls, free_port, run, until};
+
+const USUAL_PROGRESS: Duration = Duration::from_secs(5);
 
 /// One etcd and one certificate authority, to which API servers are added.
 ///
-/// Its temporary folder holds every file of the fleet, and is removed with it.
+/// Its temporary folder is removed with it.
 pub struct Fleet {
-    etcd: Mutex<Option<Process>>,
-    etcd_url: String,
-    progress: Duration,
-    pki: Pki,
-    token: String,
+    backend: Arc<Backend>,
+    /// Set if the fleet's servers are to be used again. It has those that earlier fleets have left.
+    reusable: Mutex<Option<Reusable>>,
+    /// This fleet's own servers that have been dropped. Something of it may still call them.
+    dropped: Mutex<Vec<IdleServer>>,
     folder: TempDir,
 }
 
@@ -35,61 +39,66 @@ pub struct Server {
     client: Client,
     name: String,
     port: u16,
+    /// Where its objects are in etcd.
+    prefix: String,
     /// They come after the usual flags, and so override them.
     flags: Vec<String>,
+    /// Set if it is to be used again.
+    at_start: Option<InitialState>,
     fleet: Arc<Fleet>,
+}
+
+impl Drop for Fleet {
+    fn drop(&mut self) {
+        if let Some(mut reusable) = self.reusable.get_mut().take().filter(|_| !std::thread::panicking()) {
+            reusable.servers.append(self.dropped.get_mut());
+            reusable.give_back();
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((process, at_start)) = self.process.get_mut().take().zip(self.at_start.take()) {
+            self.fleet.dropped.lock().push(IdleServer {
+                process,
+                port: self.port,
+                prefix: self.prefix.clone(),
+                at_start,
+            });
+        }
+    }
 }
 
 impl Fleet {
     /// Starts a fleet with etcd and no API server yet.
     pub fn start() -> Result<Arc<Self>> {
-        Self::with_progress_every(Duration::from_secs(5))
+        Self::with_progress_every(USUAL_PROGRESS)
     }
 
     /// Starts a fleet whose etcd sends watch progress notifications at this interval.
     ///
     /// They tell the servers' caches of idle kinds that they are current.
     pub fn with_progress_every(progress: Duration) -> Result<Arc<Self>> {
+        Self::on(Arc::new(Backend::start(progress)?), None)
+    }
+
+    /// As [`start`](Self::start), but with the emptied servers of an earlier such fleet, which run until the program ends.
+    pub fn reuse() -> Result<Arc<Self>> {
+        let reusable = Reusable::take(USUAL_PROGRESS)?;
+        Self::on(reusable.backend.clone(), Some(reusable))
+    }
+
+    fn on(backend: Arc<Backend>, reusable: Option<Reusable>) -> Result<Arc<Self>> {
         let folder = tempfile::Builder::new().prefix("oarlock-fleet-").tempdir()?;
-        let pki = Pki::new()?;
-        let serving = pki.issue("apiserver")?;
-        let mut secret = [0; 16];
-        getrandom::fill(&mut secret).map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
-        let token = hex::encode(secret);
-        for (name, content) in [
-            ("ca.pem", pki.authority_pem()),
-            ("ca.key", pki.authority_key_pem()),
-            ("server.pem", serving.certificate.pem()),
-            ("server.key", serving.key.serialize_pem()),
-            ("server.pub", serving.key.public_key_pem()),
-            ("tokens.csv", format!("{token},admin,admin,system:masters\n")),
-        ] {
-            fs::write(folder.path().join(name), content)?;
-        }
-        let etcd_url = format!("http://127.0.0.1:{}", free_port()?);
-        let fleet = Self { etcd: Mutex::new(None), etcd_url, progress, pki, token, folder };
-        fleet.with_etcd_stopped(|_| Ok(()))?;
-        Ok(Arc::new(fleet))
+        backend.write_credentials(folder.path())?;
+        Ok(Arc::new(Self { backend, reusable: Mutex::new(reusable), dropped: Mutex::default(), folder }))
     }
 
     /// Stops etcd, hands `work` its data folder to back up or restore, and starts it.
     pub fn with_etcd_stopped(&self, work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-        self.etcd.lock().take();
-        work(&self.path().join("etcd"))?;
-        let etcd_url = &self.etcd_url;
-        let peer_url = format!("http://127.0.0.1:{}", free_port()?);
-        let mut etcd = Command::new("etcd");
-        etcd.current_dir(self.path()).args([
-            "--data-dir=etcd",
-            "--unsafe-no-fsync",
-            &format!("--listen-client-urls={etcd_url}"),
-            &format!("--advertise-client-urls={etcd_url}"),
-            &format!("--listen-peer-urls={peer_url}"),
-            // Without it, the watches of idle kinds get no bookmarks.
-            &format!("--experimental-watch-progress-notify-interval={}ms", self.progress.as_millis()),
-        ]);
-        *self.etcd.lock() = Some(Process::start(&mut etcd, &self.path().join("etcd.log"))?);
-        Ok(())
+        self.reusable.lock().take();
+        self.backend.with_etcd_stopped(work)
     }
 
     /// Starts servers side by side, and waits until all are ready.
@@ -101,10 +110,13 @@ impl Fleet {
     pub fn add_all<'a>(self: &Arc<Self>, names: impl IntoIterator<Item = &'a str>) -> Result<Vec<Server>> {
         let mut servers = Vec::new();
         for name in names {
-            servers.push(self.launch(name, Vec::new())?);
+            servers.push(self.take_idle(name)?.map_or_else(|| self.launch(name, Vec::new()), Ok)?);
         }
-        for server in &servers {
+        for server in servers.iter_mut().filter(|server| server.at_start.is_none()) {
             server.until_ready()?;
+            if self.reusable.lock().is_some() {
+                server.at_start = Some(InitialState::of(&self.backend, &server.prefix, &server.client)?);
+            }
         }
         Ok(servers)
     }
@@ -116,24 +128,46 @@ impl Fleet {
         Ok(server)
     }
 
+    /// Empties a server that an earlier fleet has left, and gives it this name.
+    fn take_idle(self: &Arc<Self>, name: &str) -> Result<Option<Server>> {
+        let next = || self.reusable.lock().as_mut()?.servers.pop();
+        while let Some(IdleServer { process, port, prefix, at_start }) = next() {
+            let mut server = self.server(name, port, prefix, Vec::new())?;
+            if at_start.restore(&self.backend, &server.prefix, &server.client).is_ok() {
+                *server.process.get_mut() = Some(process);
+                server.at_start = Some(at_start);
+                return Ok(Some(server));
+            }
+        }
+        Ok(None)
+    }
+
     /// Starts a server, without waiting until it is ready.
     fn launch(self: &Arc<Self>, name: &str, flags: Vec<String>) -> Result<Server> {
         let port = free_port()?;
-        let kubeconfig = self.kubeconfig(port, &json!({"token": self.token}));
-        fs::write(self.path().join(format!("{name}.kubeconfig")), &kubeconfig)?;
-        let server = Server {
-            process: Mutex::new(None),
-            client: Client::new(&kubeconfig)?,
-            name: name.into(),
-            port,
-            flags,
-            fleet: self.clone(),
-        };
+        let server = self.server(name, port, format!("{name}-{port}"), flags)?;
         server.launch()?;
         Ok(server)
     }
 
-    /// The folder with the fleet's certificates, kubeconfigs, logs and data.
+    /// Makes the handle of a server, with no process yet.
+    fn server(self: &Arc<Self>, name: &str, port: u16, prefix: String, flags: Vec<String>) -> Result<Server> {
+        let kubeconfig = self.kubeconfig(port, &self.admin());
+        fs::write(self.path().join(format!("{name}.kubeconfig")), &kubeconfig)?;
+        let client = Client::new(&kubeconfig)?;
+        Ok(Server {
+            process: Mutex::new(None),
+            client,
+            name: name.into(),
+            port,
+            prefix,
+            flags,
+            at_start: None,
+            fleet: self.clone(),
+        })
+    }
+
+    /// The folder with the fleet's certificates, kubeconfigs and logs.
     ///
     /// Its authority, `ca.pem` with `ca.key`, vouches for servers and for clients.
     pub fn path(&self) -> &Path {
@@ -142,12 +176,12 @@ impl Fleet {
 
     /// A kubeconfig's `user` with the administrator's token.
     pub fn admin(&self) -> Value {
-        json!({"token": self.token})
+        json!({"token": self.backend.token})
     }
 
     /// A kubeconfig's `user` with a new administrator's certificate.
     pub fn admin_certificate(&self, name: &str) -> Result<Value> {
-        let issued = self.pki.issue(name)?;
+        let issued = self.backend.pki.issue(name)?;
         let [certificate, key] =
             [issued.certificate.pem(), issued.key.serialize_pem()].map(|pem| BASE64_STANDARD.encode(pem));
         Ok(json!({"client-certificate-data": certificate, "client-key-data": key}))
@@ -175,12 +209,12 @@ impl Fleet {
     }
 
     fn tls_config(&self, tls: &Tls) -> Result<Arc<rustls::ServerConfig>> {
-        tls.config(self.path(), self.pki.server_config()?.crypto_provider().clone())
+        tls.config(self.path(), self.backend.pki.server_config()?.crypto_provider().clone())
     }
 
     /// A kubeconfig for a server or a proxy of this fleet.
     pub fn kubeconfig(&self, port: u16, user: &Value) -> String {
-        let authority = BASE64_STANDARD.encode(self.pki.authority_pem());
+        let authority = BASE64_STANDARD.encode(self.backend.pki.authority_pem());
         let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority-data": authority});
         let config = json!({
             "apiVersion": "v1",
@@ -223,7 +257,7 @@ impl Server {
 
     /// A proxy in front of this server, for watching requests and injecting faults.
     pub fn proxy(&self) -> Result<Proxy> {
-        Proxy::start(self.fleet.pki.server_config()?, &self.kubeconfig())
+        Proxy::start(self.fleet.backend.pki.server_config()?, &self.kubeconfig())
     }
 
     /// A [`proxy`](Self::proxy) that speaks TLS to its clients in another way.
@@ -238,24 +272,22 @@ impl Server {
         run(kubectl.args(arguments), input)
     }
 
+    /// Runs some of Kubernetes' own controllers on this server, such as `garbagecollector`, until the process is dropped.
+    pub fn run_controllers(&self, names: &[&str]) -> Result<Process> {
+        let mut manager = Command::new("kube-controller-manager");
+        manager.args(["--secure-port=0", "--leader-elect=false", &format!("--controllers={}", names.join(","))]);
+        let log = self.fleet.path().join(format!("{}-controllers.log", self.name));
+        Process::start(manager.arg("--kubeconfig").arg(self.kubeconfig_path()), &log)
+    }
+
     /// Writes objects straight into etcd, a hundred times quicker than the API and with none of its checks.
     /// `kind` is where the server keeps them: `namespaces`, or `GROUP/PLURAL` for a custom resource.
     pub fn seed(&self, kind: &str, objects: impl IntoIterator<Item = Value>) -> Result<()> {
-        /// etcd's limit for one transaction.
-        const BATCH: usize = 128;
-        let etcd = Client::plain(&self.fleet.etcd_url)?;
-        let mut puts = objects.into_iter().map(|object| {
+        let puts = objects.into_iter().map(|object| {
             let name = ["namespace", "name"].iter().filter_map(|field| object["metadata"][field].as_str());
-            let key = ["", &self.name, kind].into_iter().chain(name).collect::<Vec<_>>().join("/");
-            json!({"requestPut": {"key": BASE64_STANDARD.encode(key), "value": BASE64_STANDARD.encode(object.to_string())}})
+            ([kind].into_iter().chain(name).collect::<Vec<_>>().join("/"), Some(object.to_string()))
         });
-        loop {
-            let batch: Vec<Value> = puts.by_ref().take(BATCH).collect();
-            if batch.is_empty() {
-                return Ok(());
-            }
-            etcd.create("/v3/kv/txn", &json!({"success": batch}))?;
-        }
+        self.fleet.backend.write(&self.prefix, puts)
     }
 
     /// Kills the server. Its objects stay in etcd.
@@ -272,9 +304,12 @@ impl Server {
     /// Starts the server's process, without waiting until it is ready.
     fn launch(&self) -> Result<()> {
         let mut command = Command::new("kube-apiserver");
-        command.current_dir(self.fleet.path()).args([
-            &format!("--etcd-servers={}", self.fleet.etcd_url),
-            &format!("--etcd-prefix=/{}", self.name),
+        // A server reads its files again and again, so one that may outlast the fleet needs the backend's.
+        let may_outlast_fleet = self.flags.is_empty() && self.fleet.reusable.lock().is_some();
+        let folder = if may_outlast_fleet { self.fleet.backend.folder.path() } else { self.fleet.path() };
+        command.current_dir(folder).args([
+            &format!("--etcd-servers={}", self.fleet.backend.etcd_url),
+            &format!("--etcd-prefix=/{}", self.prefix),
             &format!("--secure-port={}", self.port),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -293,8 +328,8 @@ impl Server {
             "--allow-privileged",
         ]);
         command.args(&self.flags);
-        let log = self.fleet.path().join(format!("{}.log", self.name));
-        *self.process.lock() = Some(Process::start(&mut command, &log)?);
+        let log = folder.join(format!("{}.log", if may_outlast_fleet { &self.prefix } else { &self.name }));
+        *self.process.lock() = Some(Process::start_for_any_thread(command, log)?);
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 //! It needs `etcd`, `kube-apiserver` and `kubectl` on PATH. Every call blocks, and everything that
 //! it starts ends when its handle is dropped.
 
+mod backend;
 mod client;
 mod fleet;
 mod host;
@@ -10,6 +11,8 @@ mod latency;
 mod pki;
 mod process;
 mod proxy;
+mod registry;
+mod reuse;
 mod tls;
 mod wait;
 
@@ -21,6 +24,7 @@ pub use host::Host;
 pub use latency::Latency;
 pub use process::{Process, free_port, run};
 pub use proxy::{Action, Gate, Proxy, Seen};
+pub use registry::Registry;
 pub use tls::Tls;
 pub use wait::{is_interrupted, stop_waiting_on_signals, until, until_within};
 

@@ -32,6 +32,12 @@ impl Process {
         Ok(Self { child, name, log: log.into() })
     }
 
+    /// As [`start`](Self::start), for a child that may outlast the calling thread. It still ends with this program.
+    pub(crate) fn start_for_any_thread(mut command: Command, log: PathBuf) -> Result<Self> {
+        let runtime = crate::runtime();
+        runtime.block_on(runtime.spawn(async move { Self::start(&mut command, &log) }))?
+    }
+
     pub fn id(&self) -> u32 {
         self.child.id()
     }

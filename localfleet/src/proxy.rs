@@ -54,8 +54,8 @@ impl Seen {
 
     /// Whether it can change something. A dry run cannot.
     pub fn is_write(&self) -> bool {
-        // A review of one's own rights is a POST, but stores nothing.
-        self.method != "GET" && !self.query.contains("dryRun") && !self.path.ends_with("/selfsubjectrulesreviews")
+        // A review of rights is a POST, but stores nothing.
+        self.method != "GET" && !self.query.contains("dryRun") && !self.path.ends_with("reviews")
     }
 }
 
