@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use oarlock_localfleet::{Fleet, Host, Server, loose_crd, run, until_within};
+use oarlock_localfleet::{Fleet, Host, Registry, Server, loose_crd, run, until_within};
 
 const CHAOS: &str = "chaos-mesh.org/v1alpha1";
 const FLEET: &str = "fleet.cattle.io/v1alpha1";
@@ -17,6 +17,7 @@ pub struct DemoFleet {
     host: Host,
     pub hub: Server,
     pub members: [Server; 2],
+    pub registry: Registry,
     folder: PathBuf,
 }
 
@@ -49,20 +50,41 @@ impl DemoFleet {
         for name in ["remotecluster.wasm", "chaosmonitor.wasm", "clusterstatus.wasm"] {
             copy(&repository().join("dist/plugins").join(name), &folder.join("plugins").join(name))?;
         }
+        let registry = Registry::start(&folder)?;
+        registry.generate_key("cosign")?;
+        let entry = format!("{{prefix: '{}/', plainHttp: true, publicKeys: [cosign.pub]}}", registry.host());
+        fs::write(folder.join("config.yaml"), format!("ociRegistries:\n  - {entry}\n"))?;
         let mut oarlock = Command::new(repository().join("dist/oarlock"));
-        oarlock.args(["run", "--plugins=plugins", "--state-dir=state", "--kubeconfig"]).arg(hub.kubeconfig_path());
+        oarlock
+            .args(["run", "--plugins=plugins", "--config=config.yaml", "--state-dir=state", "--kubeconfig"])
+            .arg(hub.kubeconfig_path());
         let host = Host::start(
             oarlock.current_dir(&folder).env("LOCAL_HELM_CHART_PATH", "charts"),
             &folder.join("oarlock.log"),
         )?;
         host.until_ready()?;
         println!("The dashboard is at http://{}, until the fleet stops.", host.admin_address());
-        Ok(Self { host, hub, members: [east, west], folder })
+        Ok(Self { host, hub, members: [east, west], registry, folder })
     }
 
     /// Copies a built plugin into the host's plugin directory, as the file `name`.
     pub fn drop_plugin(&self, build: &str, name: &str) -> Result<()> {
         copy(&repository().join("target/plugins").join(build), &self.folder.join("plugins").join(name))
+    }
+
+    pub fn remove_plugin(&self, name: &str) -> Result<()> {
+        Ok(fs::remove_file(self.folder.join("plugins").join(name))?)
+    }
+
+    /// Pushes a built plugin to the registry, and returns its reference with the digest.
+    pub fn push(&self, build: &str, path: &str) -> Result<String> {
+        let file = repository().join("target/plugins").join(build).display().to_string();
+        Ok(self.oarlock(&["push", &file, &format!("{}/{path}", self.registry.host())])?.trim().into())
+    }
+
+    /// Runs a command that talks to the registry, and returns its output.
+    pub fn oarlock(&self, arguments: &[&str]) -> Result<String> {
+        run(self.registry.command(repository().join("dist/oarlock")).args(arguments).arg("--plain-http"), "")
     }
 
     pub fn show_warnings(&self) {
@@ -78,6 +100,11 @@ impl DemoFleet {
             println!("  {:8} export KUBECONFIG={}", server.name(), server.kubeconfig_path().display());
         }
         println!("  plugins  export PLUGINS={}", self.folder.join("plugins").display());
+        println!(
+            "  registry export REGISTRY={}; its key is {}",
+            self.registry.host(),
+            self.folder.join("cosign.key").display()
+        );
         println!("  log      {}", self.folder.join("oarlock.log").display());
         println!("  browser  http://{}", self.host.admin_address());
         println!("  status   export OARLOCK_ADMIN_ADDRESS={}; dist/oarlock status", self.host.admin_address());

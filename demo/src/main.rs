@@ -1,4 +1,4 @@
-//! `make demo`, which shows the three plugins and a hot reload on a hub and two members, and checks each step.
+//! `make demo`, which shows the three plugins, a hot reload and a signed release on a hub and two members, and checks each step.
 
 mod demo_fleet;
 
@@ -13,6 +13,7 @@ const REMOTE_CLUSTERS: &str = "/apis/chaos-mesh.org/v1alpha1/remoteclusters";
 const EXPERIMENTS: &str = "/apis/chaos-mesh.org/v1alpha1/namespaces/default/podchaos";
 const CONTROLLER: &str = "/apis/apps/v1/namespaces/chaos-mesh/deployments/chaos-controller-manager";
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
+const GREETER: &str = "/apis/oarlock.dev/v1alpha1/namespaces/oarlock-system/plugins/greeter";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 fn main() -> ExitCode {
@@ -27,11 +28,11 @@ fn main() -> ExitCode {
 
 fn run(keeps_fleet: bool) -> Result<()> {
     oarlock_localfleet::stop_waiting_on_signals()?;
-    println!("\nStarting etcd, three real API servers (hub, east, west) and oarlock, all on loopback.");
+    println!("\nStarting etcd, three real API servers (hub, east, west), a registry and oarlock, all on loopback.");
     println!("No pods run, and the CRDs and the chart are small stand-ins. Lines marked (played) are the demo");
     println!("doing what Chaos Mesh's injector, Fleet's agent or a kubelet would.");
     let fleet = DemoFleet::set_up()?;
-    let steps = [install_releases, run_experiment, roll_up_status, reload_plugin, remove_release];
+    let steps = [install_releases, run_experiment, roll_up_status, reload_plugin, remove_release, ship_plugin];
     for step in steps {
         step(&fleet).inspect_err(|_| fleet.show_warnings())?;
     }
@@ -81,8 +82,13 @@ fn install_releases(fleet: &DemoFleet) -> Result<()> {
     hub.patch(&format!("{REMOTE_CLUSTERS}/east"), &json!({"spec": {"version": "1.1.0"}}))?;
     hub.until(&format!("{REMOTE_CLUSTERS}/east"), |remote| remote["status"]["currentVersion"] == "1.1.0")?;
     checked("after an edit of spec.version, east runs 1.1.0");
-    println!("\n       $ kubectl get memberclusters -n oarlock-system");
-    for line in hub.kubectl(&["get", "memberclusters", "-n", "oarlock-system"], "")?.lines() {
+    show(hub, "memberclusters")
+}
+
+/// Prints what kubectl lists of a kind in the host's namespace.
+fn show(hub: &Server, kind: &str) -> Result<()> {
+    println!("\n       $ kubectl get {kind} -n oarlock-system");
+    for line in hub.kubectl(&["get", kind, "-n", "oarlock-system"], "")?.lines() {
         println!("       {line}");
     }
     Ok(())
@@ -164,6 +170,23 @@ fn remove_release(DemoFleet { hub, members: [_, west], .. }: &DemoFleet) -> Resu
     ensure!(west.get(CONTROLLER)?.is_null(), "the release is still on west");
     checked("west has no release, and is no longer a member");
     Ok(())
+}
+
+fn ship_plugin(fleet: &DemoFleet) -> Result<()> {
+    println!("\n6. The same plugin is shipped through the registry, and runs only once it is signed");
+    let DemoFleet { hub, members: [east, _], registry, .. } = fleet;
+    fleet.remove_plugin("greeter.wasm")?;
+    let image = fleet.push("greeter.wasm", "platform/greeter:1.0.0")?;
+    checked(format_args!("oarlock push has stored {image:.60}…"));
+    hub.kubectl(&["apply", "--filename=-"], &fleet.oarlock(&["manifests", &image])?)?;
+    let refused = hub.until(GREETER, |plugin| plugin["status"]["conditions"][0]["reason"] == "Refused")?;
+    ensure!(text(&refused["status"]["conditions"][0]["message"]).contains("no cosign signature"), "{refused}");
+    checked("what oarlock manifests printed is applied, and the host refuses the unsigned image");
+    registry.sign("cosign", &image)?;
+    hub.until(GREETER, |plugin| holds(plugin, "Ready"))?;
+    east.until(&format!("{CONFIG_MAPS}/welcome"), |map| map["data"]["greeting"] == "Hello, east!")?;
+    checked("after cosign sign, greeter 1.0.0 runs and writes \"Hello, east!\"");
+    show(hub, "plugins")
 }
 
 fn object(api_version: &str, kind: &str, name: &str, spec: &Value) -> Value {

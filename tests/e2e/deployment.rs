@@ -3,15 +3,17 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use oarlock_localfleet::{free_port, run};
+use oarlock_localfleet::{free_port, loose_crd, run};
 
+use crate::support::puppet::merged;
+use crate::support::registry::*;
 use crate::support::shipped::*;
 use crate::support::widgets::*;
 use crate::support::*;
 
 const SHIPPED: [&str; 3] = ["remotecluster", "chaosmonitor", "clusterstatus"];
 
-fn helm(world: &World, arguments: &[&str]) -> Result<String> {
+pub fn helm(world: &World, arguments: &[&str]) -> Result<String> {
     let mut helm = Command::new("helm");
     helm.env("KUBECONFIG", world.hub.kubeconfig_path())
         .env("HOME", world.path("home"))
@@ -38,6 +40,18 @@ fn rights(yaml: &str) -> Result<BTreeSet<[String; 4]>> {
         !scope.is_empty() && rights.iter().any(|wide| wide[0].is_empty() && wide[1..] == *rest)
     };
     Ok(rights.iter().filter(|right| !is_covered(right)).cloned().collect())
+}
+
+/// Runs the binary with the pod's service account and arguments. Its mounts become folders, and the harness picks the
+/// metrics port.
+fn start_as_the_pod(world: &World, pod: &Value) -> Result<Host> {
+    let token = world.hub.kubectl(&["create", "token", text(&pod["serviceAccountName"]), "-n", SYSTEM], "")?;
+    world.connect_as(&json!({"token": token}))?;
+    let arguments = pod["containers"][0]["args"].as_array().unwrap().iter();
+    let arguments = arguments.map(|argument| text(argument).replace("=/", "=").replace("$(POD_IP)", "127.0.0.1"));
+    let mut command = oarlock();
+    command.current_dir(world.fleet.path()).env("KUBECONFIG", "host.kubeconfig");
+    world.start_with(command.args(arguments.filter(|argument| !argument.starts_with("--metrics-port"))))
 }
 
 #[test]
@@ -72,18 +86,8 @@ fn the_chart_grants_what_the_plugins_need_and_its_arguments_run_the_host() -> Re
     SHIPPED.iter().try_for_each(|name| {
         world.write(&format!("plugins/{name}.wasm"), &built(&format!("dist/plugins/{name}.wasm"))?)
     })?;
-    world.connect_as(
-        &json!({"token": hub.kubectl(&["create", "token", text(&pod["serviceAccountName"]), "-n", SYSTEM], "")?}),
-    )?;
-    // The mounts become folders here, and the harness picks the metrics port.
-    let arguments = container["args"].as_array().unwrap().iter().map(|argument| text(argument).replace("=/", "="));
-    let mut command = oarlock();
-    command
-        .current_dir(world.fleet.path())
-        .env("KUBECONFIG", "host.kubeconfig")
-        .args(arguments.filter(|argument| !argument.starts_with("--metrics-port")));
     hub.install_fleet()?;
-    let host = world.start_with(&mut command)?;
+    let host = start_as_the_pod(&world, &pod)?;
     for probe in ["readinessProbe", "livenessProbe"] {
         assert_eq!(host.probe(text(&container[probe]["httpGet"]["path"]))?.0, 200);
     }
@@ -101,4 +105,96 @@ fn the_chart_grants_what_the_plugins_need_and_its_arguments_run_the_host() -> Re
     assert_eq!(registered["webhooks"][0]["clientConfig"]["service"]["name"], "oarlock");
     assert_eq!(host.said(&["orbidden"]), [] as [Value; 0]);
     Ok(())
+}
+
+#[test]
+fn with_every_option_the_chart_runs_a_plugin_from_git_and_leaves_no_webhook_behind() -> Result<()> {
+    let world = World::new()?;
+    let (hub, shipping) = (&world.hub, Shipping::start(world.fleet.path())?);
+    let monitoring = [("ServiceMonitor", "servicemonitors"), ("PrometheusRule", "prometheusrules")];
+    hub.install_crds(
+        &monitoring.map(|(kind, plural)| loose_crd("monitoring.coreos.com/v1", kind, plural, true, false)),
+    )?;
+    hub.install_widgets().and(hub.create_namespace("team-a"))?;
+    let restricted = json!({"name": SYSTEM, "labels": {"pod-security.kubernetes.io/enforce": "restricted"}});
+    hub.create("/api/v1/namespaces", &json!({"metadata": restricted}))?;
+    let tenant =
+        json!({"pluginNamespace": "team-a", "clusters": {}, "namespaces": [], "rules": [], "impersonate": "a"});
+    let confined = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
+    let for_openshift = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+    let explain_port = free_port()?;
+    let values = json!({
+        "config": {"ociRegistries": [shipping.entry()], "tenants": {"team-a": tenant}},
+        "configFiles": {"good.pub": std::fs::read_to_string(world.path("good.pub"))?},
+        "plugins": {"withoutBuiltIn": true},
+        "rbac": {"rules": []},
+        "webhooks": {"enabled": true, "port": free_port()?, "deleteOnUninstall": true},
+        "explain": {"enabled": true, "port": explain_port, "certificateSecret": "explain"},
+        "imagePullSecrets": [{"name": "login"}],
+        "imagePullPolicy": "Always",
+        "podAnnotations": {"a": 10_000_000},
+        "podLabels": {"team": "platform", "app.kubernetes.io/name": "other"},
+        "serviceAccount": {"annotations": {"example.com/role": "reader"}, "labels": {"b": true}},
+        "initContainers": [{"name": "first", "image": "first", "securityContext": confined}],
+        "priorityClassName": "system-cluster-critical",
+        "podSecurityContext": for_openshift,
+        "service": {"ipFamilyPolicy": "PreferDualStack"},
+        "serviceMonitor": {"enabled": true, "labels": {"release": "monitoring"}},
+        "prometheusRule": {"enabled": true},
+        "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}], "egress": [{"ports": [{"port": 443}]}]},
+    });
+    world.write("values.json", values.to_string().as_bytes())?;
+    helm(&world, &["install", &format!("--values={}", world.path("values.json").display())])?;
+    let _controllers = hub.run_controllers(&["garbagecollector", "clusterrole-aggregation"])?;
+
+    let get = |group: &str, plural: &str| hub.get(&format!("{group}/namespaces/{SYSTEM}/{plural}/oarlock"));
+    let template = get("/apis/apps/v1", "deployments")?["spec"]["template"].take();
+    let pod = &template["spec"];
+    hub.create(
+        &format!("/api/v1/namespaces/{SYSTEM}/pods?dryRun=All"),
+        &json!({"metadata": {"name": "p"}, "spec": pod}),
+    )?;
+    for field in ["imagePullSecrets", "priorityClassName"] {
+        assert_eq!(pod[field], values[field]);
+    }
+    assert_eq!([&pod["securityContext"], &pod["initContainers"][0]["name"]], [&for_openshift, &json!("first")]);
+    let (service, metadata) = (get("/api/v1", "services")?, &template["metadata"]);
+    assert_eq!(metadata["labels"], merged(service["spec"]["selector"].clone(), json!({"team": "platform"})));
+    assert_eq!([&metadata["annotations"]["a"], &service["spec"]["ipFamilyPolicy"]], ["10000000", "PreferDualStack"]);
+    let account = get("/api/v1", "serviceaccounts")?["metadata"].take();
+    assert_eq!([&account["annotations"]["example.com/role"], &account["labels"]["b"]], ["reader", "true"]);
+    let monitor = get("/apis/monitoring.coreos.com/v1", "servicemonitors")?;
+    assert_eq!(monitor["spec"]["endpoints"][0]["port"], service["spec"]["ports"][0]["name"]);
+    assert_eq!(get("/apis/monitoring.coreos.com/v1", "prometheusrules")?["spec"]["groups"][0]["name"], "oarlock");
+    assert_eq!(
+        get("/apis/networking.k8s.io/v1", "networkpolicies")?["spec"]["ingress"].as_array().map(Vec::len),
+        Some(4)
+    );
+
+    for (name, content) in get("/api/v1", "configmaps")?["data"].as_object().into_iter().flatten() {
+        world.write(&format!("config/{name}"), text(content).as_bytes())?;
+    }
+    Fleet::write_certificate(&world.path("explain-certificate"))?;
+    let host = start_as_the_pod(&world, pod)?;
+    shipping.release(&sample("guard", "1.0.0")?, "guard:1")?;
+    let manifests = shipping.oarlock(&["manifests", &shipping.image("guard:1"), "--config=config/config.yaml"])?;
+    hub.kubectl(&["apply", "-f-"], manifests.text.split("note: ").next().unwrap())?;
+    hub.kubectl(&["wait", "--for=condition=Ready", "--timeout=120s", "-n", SYSTEM, "plugin/guard"], "")?;
+    world.plugin("team-a", "any").expect(&shipping.image("guard:1"), "Refused", &["tenants.team-a.images"])?;
+    world.write(
+        "token",
+        hub.kubectl(&["create", "token", "oarlock", "-n", SYSTEM, "--audience=oarlock"], "")?.as_bytes(),
+    )?;
+    let server = format!("--server=https://127.0.0.1:{explain_port}");
+    let caller =
+        ["--ca-file=explain-certificate/ca.crt", "--token-file=token", "--plugin-namespace=team-a", "--plugin=any"];
+    world.run(&[&["explain", "widget/a", &server], &caller[..]].concat())?.assert(1, &["may not get plugins/explain"]);
+
+    let webhooks = format!("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/oarlock.{SYSTEM}");
+    hub.until(&webhooks, |registered| registered["metadata"]["ownerReferences"][0]["kind"] == "ClusterRole")?;
+    let mut uninstall = Command::new("helm");
+    uninstall.env("KUBECONFIG", hub.kubeconfig_path()).env("HOME", world.path("home"));
+    run(uninstall.args(["uninstall", "oarlock", "--namespace", SYSTEM]), "")?;
+    hub.until(&webhooks, Value::is_null)?;
+    host.check_running()
 }

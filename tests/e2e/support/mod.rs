@@ -10,6 +10,7 @@ pub mod endpoint;
 pub mod hostile;
 pub mod private_network;
 pub mod puppet;
+pub mod registry;
 pub mod relays;
 pub mod scripts;
 pub mod shipped;
@@ -156,7 +157,7 @@ impl World {
 
     /// The members are not registered yet.
     pub fn with<const N: usize>(members: [&str; N]) -> Result<(Self, [Site; N])> {
-        let (fleet, site) = (Fleet::start()?, Site::new);
+        let (fleet, site) = (Fleet::reuse()?, Site::new);
         let ([hub], members) = (fleet.add(["hub"])?.map(site), fleet.add(members)?.map(site));
         let world = Self { hub, fleet };
         fs::create_dir(world.path("plugins"))?;
