@@ -263,6 +263,28 @@ fn crafted_names_bodies_and_subresources_are_refused() -> Result<()> {
 }
 
 #[test]
+fn an_apply_without_the_verb_create_changes_an_object_and_makes_none() -> Result<()> {
+    let (world, []) = tenant_world([])?;
+    world.configure("{}")?;
+    world.write("plugins/puppet.wasm", &puppet(&manifest("puppet", &[rule("configmaps", &["get", "patch"])]))?)?;
+    let (hub, host) = (&world.hub, &world.start()?);
+    let apply = |name: &str, metadata: Value| {
+        let metadata = merged(json!({"name": name}), metadata);
+        let body = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"a": "1"}});
+        step("objects.apply", json!({"name": name, "namespace": "team-a", "body": body}))
+    };
+    hub.create(TEAM_MAPS, &json!({"metadata": {"name": "there"}}))?;
+
+    let steps = [apply("there", json!({})), apply("missing", json!({})), apply("missing", json!({"uid": "made-up"}))];
+    let results = world.play(host, &steps)?;
+    assert_eq!(results[0]["ok"]["data"]["a"], "1", "{}", results[0]);
+    assert!(results[1]["reason"] == "NotGranted" && text(&results[1]["message"]).contains("create"), "{}", results[1]);
+    assert_eq!(results[2]["class"], "Conflict", "{}", results[2]);
+    assert!(hub.get(&format!("{TEAM_MAPS}/missing")).is_err());
+    Ok(())
+}
+
+#[test]
 fn an_operators_plugin_gets_exactly_what_it_requests_and_typed_errors() -> Result<()> {
     let (world, []) = tenant_world([])?;
     let named =

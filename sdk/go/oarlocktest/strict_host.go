@@ -179,7 +179,7 @@ func (h strictHost) Write(verb string, in host.Collection, name string, text, op
 	if verb == "apply" {
 		a.needs = []string{"patch", "get"}
 	}
-	if a.subresource == "" && (verb == "apply" || verb == "update" && merge.Meta(body, "uid") == "") {
+	if a.subresource == "" && merge.Meta(body, "uid") == "" && (verb == "update" || verb == "apply" && h.store.objects[a.at] == nil) {
 		a.needs = append(a.needs, "create")
 	}
 	// Only a review, such as SubjectAccessReview, is created without a name.

@@ -38,6 +38,27 @@ fn it_adds_one_folder_and_says_what_does_not_carry_over() -> Result<()> {
 }
 
 #[test]
+fn a_role_that_is_kept_by_hand_counts_if_it_is_bound() -> Result<()> {
+    let project = copy_of_example()?;
+    let role = |name: &str| json!({"kind": "ClusterRole", "metadata": {"name": name}});
+    let binding = |name: &str| json!({"kind": "ClusterRoleBinding", "roleRef": {"kind": "ClusterRole", "name": name}});
+    let files = [
+        ("by_hand.yaml", format!("{}\n---\n{}", role("by-hand"), binding("by-hand"))),
+        ("editor.yaml", role("editor").to_string()),
+        ("election.yaml", format!("{}\n---\n{}", role("leader-election-role"), binding("leader-election-role"))),
+        ("kustomization.yaml", "resources: [role.yaml, by_hand.yaml, editor.yaml, election.yaml, ../other]".into()),
+    ];
+    for (name, content) in files {
+        fs::write(project.path().join("config/rbac").join(name), content)?;
+    }
+    import(project.path(), &[])?.assert(0, &[]);
+    let written = fs::read_to_string(project.path().join("cmd/oarlock/import.yaml"))?;
+    let roles = Vec::from_iter(written.lines().filter_map(|line| line.strip_prefix("  - ../../config/rbac/")));
+    assert_eq!(roles, ["role.yaml", "by_hand.yaml"]);
+    Ok(())
+}
+
+#[test]
 fn a_project_that_cannot_be_imported_is_left_as_it_was() -> Result<()> {
     let project = copy_of_example()?;
     import(project.path(), &["--members", "a b"])?.assert(1, &["--members is no label selector"]);

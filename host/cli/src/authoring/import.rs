@@ -12,13 +12,12 @@ use serde_json::{Value, json};
 
 use super::imported_operator::{self, ImportedOperator};
 use super::language::SDK_FOLDER;
-use super::{controller_runtime, sdk, tools};
+use super::{controller_runtime, operator_roles, sdk, tools};
 use crate::text::print;
 
 pub const FOLDER: &str = "cmd/oarlock";
 /// The oldest release of Go that the SDK builds with.
 const GO_MINOR: u32 = 25;
-const ROLE: &str = "config/rbac/role.yaml";
 const OTHER_MANIFESTS: [&str; 3] = ["config/webhook/manifests.yaml", "config/crd/bases", "config/manager/manager.yaml"];
 
 #[derive(clap::Args)]
@@ -110,8 +109,9 @@ fn write_module(
         |ending: &str| objects.iter().any(|object| object["kind"].as_str().is_some_and(|kind| kind.ends_with(ending)));
     if !has("Role") {
         to_fill_in.push(format!(
-            "{FOLDER}/{}: {ROLE} has no role, so add a file with the operator's ClusterRole under `manifests`",
-            imported_operator::FILE
+            "{FOLDER}/{}: {} has no role, so add a file with the operator's ClusterRole under `manifests`",
+            imported_operator::FILE,
+            operator_roles::GENERATED
         ));
     }
     if has("WebhookConfiguration") && members.is_some() {
@@ -195,7 +195,8 @@ fn import_file(project: &Path, module: &str, members: Option<&str>) -> String {
         Some(selector) => format!("hub: false\nmembers: {}", json!(selector)),
         None => "hub: true\n# members: env=prod".into(),
     };
-    let existing = [ROLE].into_iter().chain(OTHER_MANIFESTS).filter(|path| project.join(path).exists());
+    let existing = operator_roles::files(project).into_iter().chain(OTHER_MANIFESTS.map(String::from));
+    let existing = existing.filter(|path| project.join(path).exists());
     let manifests = String::from_iter(existing.map(|path| format!("\n  - ../../{path}")));
     let manifests = if manifests.is_empty() { " []".into() } else { manifests };
     let [name, namespace] = [name, namespace].map(|text| json!(text));

@@ -14,6 +14,7 @@ pub mod import;
 pub mod imported_operator;
 mod language;
 pub mod new;
+mod operator_roles;
 mod plugin_setup;
 mod protobuf_decoders;
 pub mod sdk;

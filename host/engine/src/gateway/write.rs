@@ -52,6 +52,9 @@ impl KeyClient {
         if verb != Verb::Create || !write.options.subresource.is_empty() {
             check_segment(&write.name)?;
         }
+        if verb == Verb::Apply {
+            self.keep_from_creating_unless_granted(at, &mut write).await?;
+        }
         let mut attempts = 1;
         let reply = loop {
             let action = Action { verbs: write.verbs(), name: &write.name, subresource: &write.options.subresource };
@@ -66,6 +69,21 @@ impl KeyClient {
             write.generate_name();
         };
         Ok(if verb == Verb::Delete { Reply::Done } else { reply })
+    }
+
+    /// Ties an apply to the object that exists, if the grant lacks only `create`.
+    ///
+    /// Kubernetes asks for `create` only if the object is missing, so an operator's role may well lack it.
+    async fn keep_from_creating_unless_granted(&mut self, at: &Collection, write: &mut Write) -> Result<()> {
+        let action = |verbs| Action { verbs, name: &write.name, subresource: "" };
+        if !write.verbs().contains(&"create") || self.check_may(at, action(&["create"])).is_ok() {
+            return Ok(());
+        }
+        let target = self.authorize(at, action(&["patch", "get"]))?;
+        if let Some(object) = self.get_cached(&target, &ObjectName::new(&at.namespace, &write.name), None).await? {
+            write.require_uid(object.uid());
+        }
+        Ok(())
     }
 
     /// Carries out a write that the grant allows, or tries it out.

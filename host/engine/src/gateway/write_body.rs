@@ -106,6 +106,11 @@ impl Write {
         self.name = name;
     }
 
+    /// Makes the write fail unless the object with this UID still exists.
+    pub fn require_uid(&mut self, uid: &str) {
+        json_patch::merge(&mut self.body, &json!({"metadata": {"uid": uid}}));
+    }
+
     fn check_body(&self, namespace: &str) -> Result<()> {
         let is_json_patch = self.options.patch_type == Some(PatchType::Json);
         let has_right_shape = if is_json_patch { self.body.is_array() } else { self.body.is_object() };
@@ -137,10 +142,11 @@ impl Write {
 
     /// The RBAC verbs that the write needs.
     pub fn verbs(&self) -> &'static [&'static str] {
-        let may_create = self.options.subresource.is_empty();
+        // The server creates nothing from a body with a UID.
+        let may_create = self.options.subresource.is_empty() && self.meta("uid").is_empty();
         match self.verb {
             Verb::Create => &["create"],
-            Verb::Update if may_create && self.meta("uid").is_empty() => &["update", "create"],
+            Verb::Update if may_create => &["update", "create"],
             Verb::Update => &["update"],
             Verb::Patch => &["patch"],
             Verb::Apply if may_create => &["patch", "create", "get"],

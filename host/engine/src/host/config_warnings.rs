@@ -52,7 +52,8 @@ fn find_warnings(plugins: &LoadedPlugins, policy: &Policy, serves_webhooks: bool
         }
     }
     for revision in plugins.revisions() {
-        if revision.manifest.http && revision.config().endpoints.is_empty() {
+        // Every imported operator requests HTTP, whether it uses it or not.
+        if revision.manifest.http && !revision.manifest.has_controllers() && revision.config().endpoints.is_empty() {
             let section = revision
                 .owner
                 .tenant()

@@ -79,12 +79,12 @@ impl StrictHost<'_> {
                 return Err(invalid(format!("metadata.{field} in the body differs from the call's")));
             }
         }
-        let may_create = options.subresource.is_empty();
+        let may_create = options.subresource.is_empty() && meta(body, "uid").is_empty();
         let (function, needs): (_, &[_]) = match verb {
             Verb::Create => ("create", &["create"]),
-            Verb::Replace if may_create && meta(body, "uid").is_empty() => ("update", &["update", "create"]),
+            Verb::Replace if may_create => ("update", &["update", "create"]),
             Verb::Replace => ("update", &["update"]),
-            Verb::Apply if may_create => ("apply", &["patch", "get", "create"]),
+            Verb::Apply if may_create && self.state.store.get(at).is_none() => ("apply", &["patch", "get", "create"]),
             Verb::Apply => ("apply", &["patch", "get"]),
             _ => ("patch", &["patch"]),
         };
