@@ -274,13 +274,17 @@ fn an_apply_without_the_verb_create_changes_an_object_and_makes_none() -> Result
         step("objects.apply", json!({"name": name, "namespace": "team-a", "body": body}))
     };
     hub.create(TEAM_MAPS, &json!({"metadata": {"name": "there"}}))?;
+    let as_wanted = "{apiVersion: v1, kind: ConfigMap, metadata: {name: as-wanted, namespace: team-a}, data: {a: '1'}}";
+    hub.kubectl(&["apply", "--server-side", "--field-manager=oarlock/puppet", "-f-"], &format!("---\n{as_wanted}"))?;
 
     let steps = [apply("there", json!({})), apply("missing", json!({})), apply("missing", json!({"uid": "made-up"}))];
     let results = world.play(host, &steps)?;
     assert_eq!(results[0]["ok"]["data"]["a"], "1", "{}", results[0]);
     assert!(results[1]["reason"] == "NotGranted" && text(&results[1]["message"]).contains("create"), "{}", results[1]);
     assert_eq!(results[2]["class"], "Conflict", "{}", results[2]);
-    assert!(hub.get(&format!("{TEAM_MAPS}/missing")).is_err());
+    assert!(hub.get(&format!("{TEAM_MAPS}/missing"))?.is_null());
+    assert_eq!(world.play(host, &[apply("as-wanted", json!({}))])?[0]["ok"]["data"]["a"], "1");
+    assert!(hub.writes("configmaps/as-wanted").is_empty());
     Ok(())
 }
 

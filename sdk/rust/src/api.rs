@@ -347,7 +347,7 @@ impl<T: DeserializeOwned> Api<T> {
     }
 
     /// Server-side apply, taking fields over from other managers. The object is tracked, so drift
-    /// wakes the key. The manifest needs [`Verb::Apply`](crate::Verb::Apply).
+    /// wakes the key. The manifest needs [`Verb::Apply`](crate::Verb::Apply), or `Get` and `Patch` if the object exists.
     pub fn apply(&self, body: &impl Serialize) -> Result<T> {
         self.apply_with(body, true)
     }

@@ -51,7 +51,7 @@ fn a_role_that_is_kept_by_hand_counts_if_it_is_bound() -> Result<()> {
     for (name, content) in files {
         fs::write(project.path().join("config/rbac").join(name), content)?;
     }
-    import(project.path(), &[])?.assert(0, &[]);
+    import(project.path(), &[])?.assert(0, &["Check that every role", "config/rbac/by_hand.yaml"]);
     let written = fs::read_to_string(project.path().join("cmd/oarlock/import.yaml"))?;
     let roles = Vec::from_iter(written.lines().filter_map(|line| line.strip_prefix("  - ../../config/rbac/")));
     assert_eq!(roles, ["role.yaml", "by_hand.yaml"]);

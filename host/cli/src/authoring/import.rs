@@ -150,7 +150,9 @@ fn write_module(
             String::from_iter(lines.iter().map(|line| format!("  - {}\n", crate::text::line(line))))
         ),
     };
-    Ok(section("Fill in before you build:", &to_fill_in) + &section("What does not carry over:", &left_out))
+    Ok(section("Fill in before you build:", &to_fill_in)
+        + &section("Check that every role in these files is the operator's:", &operator_roles::kept_by_hand(project))
+        + &section("What does not carry over:", &left_out))
 }
 
 /// The new module's `go.mod`. Its path is inside the project's, so that it may import internal packages.
@@ -195,8 +197,8 @@ fn import_file(project: &Path, module: &str, members: Option<&str>) -> String {
         Some(selector) => format!("hub: false\nmembers: {}", json!(selector)),
         None => "hub: true\n# members: env=prod".into(),
     };
-    let existing = operator_roles::files(project).into_iter().chain(OTHER_MANIFESTS.map(String::from));
-    let existing = existing.filter(|path| project.join(path).exists());
+    let existing = [operator_roles::GENERATED.into()].into_iter().chain(operator_roles::kept_by_hand(project));
+    let existing = existing.chain(OTHER_MANIFESTS.map(String::from)).filter(|path| project.join(path).exists());
     let manifests = String::from_iter(existing.map(|path| format!("\n  - ../../{path}")));
     let manifests = if manifests.is_empty() { " []".into() } else { manifests };
     let [name, namespace] = [name, namespace].map(|text| json!(text));

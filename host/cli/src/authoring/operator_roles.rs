@@ -12,11 +12,11 @@ const FOLDER: &str = "config/rbac";
 /// In the names of the stock roles for leader election and for the metrics endpoint, which are the host's jobs.
 const ROLES_OF_THE_POD: [&str; 4] = ["leader-election", "leaderelection", "metrics-auth", "proxy-role"];
 
-/// The generated file, and each other one in the kustomization that has a role which is bound.
+/// Each other file in the kustomization that has a role which is bound.
 ///
 /// Some projects keep their real role by hand, beside stale markers. The editor and viewer roles, which are for people,
 /// have no binding.
-pub fn files(project: &Path) -> Vec<String> {
+pub fn kept_by_hand(project: &Path) -> Vec<String> {
     let kustomization = fs::read(project.join(FOLDER).join("kustomization.yaml")).ok();
     let kustomization = kustomization.and_then(|bytes| read_yaml::<Value>(&bytes).ok()?).unwrap_or_default();
     let resources = kustomization["resources"].as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -30,5 +30,5 @@ pub fn files(project: &Path) -> Vec<String> {
             && references.any(|role| role["kind"] == *kind && role["name"] == *name)
     };
     let others = listed.iter().filter(|(objects, file)| file != GENERATED && objects.iter().any(is_for_the_operator));
-    [GENERATED.into()].into_iter().chain(others.map(|(_, file)| file.clone())).collect()
+    others.map(|(_, file)| file.clone()).collect()
 }

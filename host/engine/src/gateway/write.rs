@@ -81,7 +81,7 @@ impl KeyClient {
         }
         let target = self.authorize(at, action(&["patch", "get"]))?;
         if let Some(object) = self.get_cached(&target, &ObjectName::new(&at.namespace, &write.name), None).await? {
-            write.require_uid(object.uid());
+            write.require_uid(&object.uid());
         }
         Ok(())
     }

@@ -183,6 +183,7 @@ impl Object {
         let api_version = self.text_at(|json| Cursor::new(json).find(&["apiVersion"]));
         body["apiVersion"].as_str() == api_version.as_deref()
             && body["kind"].as_str() == Some(&*self.kind())
+            && body["metadata"]["uid"].as_str().is_none_or(|uid| uid == self.uid())
             && Ownership::is_exactly(self.ownership.as_deref(), manager, subresource, body)
     }
 

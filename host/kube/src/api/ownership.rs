@@ -174,7 +174,7 @@ fn without_identity(mut body: Value) -> Value {
     if let Some(fields) = body.as_object_mut() {
         if let Some(metadata) = fields.get_mut("metadata").and_then(Value::as_object_mut) {
             // Go's types send a null `creationTimestamp`.
-            metadata.retain(|name, _| !matches!(name.as_str(), "name" | "namespace" | "creationTimestamp"));
+            metadata.retain(|name, _| !matches!(name.as_str(), "name" | "namespace" | "uid" | "creationTimestamp"));
         }
         fields.retain(|name, value| match name.as_str() {
             "apiVersion" | "kind" => false,

@@ -138,7 +138,8 @@ class StrictHost:
             if meta(body, key) and meta(body, key) != expected:
                 raise invalid(f"metadata.{key} in the body differs from the call's")
         needs = ["patch", "get"] if verb == "apply" else [verb]
-        if not subresource and (verb == "apply" or (verb == "update" and not meta(body, "uid"))):
+        may_create = verb == "update" or (verb == "apply" and self._store.get(place) is None)
+        if may_create and not subresource and not meta(body, "uid"):
             needs.append("create")
         with self._call(_IN_MANIFEST.get(verb, verb), place, needs, subresource):
             if is_review:
