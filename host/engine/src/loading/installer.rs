@@ -140,6 +140,12 @@ impl<O: PluginOrigin> Installer<O> {
         for (name, stamp) in listed {
             let is_incomplete = self.loads.origin.is_incomplete(&name);
             let entry = self.entries.entry(name.clone()).or_insert_with(Entry::new);
+            if let Some((tried, _)) = &mut entry.tried
+                && entry.problem.current().is_none()
+                && O::follows_from(tried, &stamp)
+            {
+                *tried = stamp.clone();
+            }
             let attempt = Some((stamp.clone(), limits.clone()));
             if entry.tried != attempt && !is_incomplete {
                 *entry =

@@ -161,6 +161,11 @@ impl PluginOrigin for Objects {
         Ok(Entries { listed, established, excess })
     }
 
+    /// A pull records its tag's digest, or takes the one that another replica has recorded.
+    fn follows_from(earlier: &Stamp, later: &Stamp) -> bool {
+        *earlier == Stamp { resolved: None, ..later.clone() }
+    }
+
     fn restores_first(&self, entry: &OsStr) -> bool {
         let Some(object) = self.listed.lock().objects.get(entry).cloned() else { return false };
         object.last_good().is_some_and(|(last_good, _)| object.wanted_image().ok() != Some(last_good))

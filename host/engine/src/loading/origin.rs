@@ -39,6 +39,11 @@ pub trait PluginOrigin: Send + Sync + 'static {
         preferred: BTreeSet<OsString>,
     ) -> impl Future<Output = anyhow::Result<Entries<Self::Stamp>>> + Send;
 
+    /// Whether the later stamp only adds what a load under the earlier one finds out itself, so that none is repeated.
+    fn follows_from(_earlier: &Self::Stamp, _later: &Self::Stamp) -> bool {
+        false
+    }
+
     /// Whether an entry is still being delivered, so that reading it should wait.
     fn is_incomplete(&self, _entry: &OsStr) -> bool {
         false
