@@ -241,7 +241,8 @@ function refusedFile({ file, error, stillRunning }) {
 
 /** @param {Status} status @param {number} rows */
 function emptyMatrix(status, rows) {
-  if (status.plugins.length === 0) return "No plugin is loaded. Drop a .wasm file into the plugin directory, or apply a Plugin.";
+  if (status.plugins.length === 0)
+    return "No plugin is loaded. Drop a .wasm file into the plugin directory, or apply a Plugin.";
   if (rows > 0) return "";
   if (input("filter").value.trim()) return "Nothing matches the filter.";
   return input("problems").checked ? "No problems: nothing is failing or unreachable." : "No clusters yet.";
