@@ -110,7 +110,7 @@ fn the_image_runs_the_three_plugins_and_helm_as_the_charts_pod() -> Result<()> {
 
     hub.store_kubeconfig("default", "east", &world.kubeconfig_for(&east))?;
     world.add_remote_cluster("east", json!({}), json!({}))?;
-    hub.until(&format!("{REMOTE_CLUSTERS}/east"), |remote| remote["status"]["currentVersion"] == "1.0.0")?;
+    hub.until(&format!("{REMOTE_CLUSTERS}/east"), |remote| remote["status"]["currentVersion"] == "app-1.0.0")?;
     assert_eq!(Helm::Four.release(&east)?, (1, "deployed".into()));
     let experiments = format!("/apis/{CHAOS}/namespaces/default/podchaos");
     let spec = json!({"remoteCluster": "east", "action": "pod-kill", "mode": "one", "selector": {}});
