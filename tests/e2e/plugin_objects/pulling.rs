@@ -155,17 +155,12 @@ fn the_last_good_version_runs_through_an_outage_and_restarts_and_is_checked_each
     // A new pod has no cache. It pulls what the status names, if that passes the checks.
     shipping.pass_all();
     plugin.expect(&shipping.image("sample:unsigned"), "Refused", &["Version 1.0.0 still runs"])?;
-    let new_pod = |old: Host| {
-        drop(old);
-        fs::remove_dir_all(world.path("state"))?;
-        world.start()
-    };
-    let host = new_pod(host)?;
+    let host = new_pod(&world, host)?;
     assert_eq!(running_version(&world, &host)?, "1.0.0");
     host.kill()?;
     let forged = json!({"status": {"digest": unsigned, "image": shipping.image(&format!("sample@{unsigned}"))}});
     world.hub.patch(&format!("{}/status", plugin.path()), &forged)?;
-    let host = new_pod(host)?;
+    let host = new_pod(&world, host)?;
     host.until_said(&["cannot restore the last good version", "no cosign signature"])?;
     assert_eq!(host.metric("oarlock_plugin_info", &[])?, 0.0);
 
