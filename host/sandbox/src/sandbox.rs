@@ -26,7 +26,9 @@ const MAX_INSTANCE_BYTES: usize = 8 << 20;
 const WARM_INSTANCES: u32 = 16;
 /// The most that an idle instance keeps resident of each memory and table. The pool keeps that for as many instances as
 /// have ever run at once, and gives none of it back.
-const RESIDENT_BYTES: usize = 128 << 10;
+const RESIDENT_BYTES: usize = 64 << 10;
+/// Likewise of each stack. Otherwise a stack keeps all that its deepest call ever touched.
+const RESIDENT_STACK_BYTES: usize = 32 << 10;
 
 /// One Wasmtime engine, with a pool of memory for the instances of all its programs.
 #[derive(Clone)]
@@ -43,6 +45,7 @@ impl Sandbox {
         let mut pool = PoolingAllocationConfig::new();
         pool.total_component_instances(instances)
             .total_stacks(instances)
+            .async_stack_keep_resident(RESIDENT_STACK_BYTES)
             .max_core_instances_per_component(MODULES_PER_PLUGIN)
             .total_core_instances(instances * MODULES_PER_PLUGIN)
             .max_memories_per_component(MEMORIES_PER_PLUGIN)
@@ -60,7 +63,9 @@ impl Sandbox {
                 .linear_memory_keep_resident(RESIDENT_BYTES)
                 .table_keep_resident(RESIDENT_BYTES);
         }
-        let engine = Engine::new(engine_config().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
+        let mut config = engine_config();
+        config.async_stack_zeroing(true).allocation_strategy(InstanceAllocationStrategy::Pooling(pool));
+        let engine = Engine::new(&config)
             .map_err(anyhow::Error::from)
             .context("cannot reserve address space for the sandbox: lift `ulimit -v`, or lower workers.total")?;
         let mut linker = Linker::new(&engine);
