@@ -246,8 +246,13 @@ fn a_thousand_loads_and_unloads_leave_memory_watches_and_sockets_flat() -> Resul
     // As many as the compile cache keeps spare, so that the time goes into loading.
     let versions = (0..8).map(|number| sample(&format!("p{number}"), "1.0.0")).collect::<Result<Vec<_>>>()?;
     let process = |file: &str| format!("/proc/{}/{file}", host.id());
-    let (mut measures, mut loads) = (Vec::new(), 0);
-    while loads < 1000 {
+    let measure = || {
+        let mappings = fs::read_to_string(process("maps"))?.matches(".cwasm").count();
+        let watches = host.metric("oarlock_watches", &[])? as usize;
+        anyhow::Ok([host.memory()?, fs::read_dir(process("fd"))?.count(), mappings, watches])
+    };
+    let mut early = [usize::MAX; 4];
+    for round in 0..1000 / versions.len() {
         let files = (0..versions.len()).map(|number| format!("plugins/p{number}.wasm"));
         files.clone().zip(&versions).try_for_each(|(file, bytes)| world.write(&file, bytes))?;
         let reconciles =
@@ -261,24 +266,16 @@ fn a_thousand_loads_and_unloads_leave_memory_watches_and_sockets_flat() -> Resul
                 && reconciles(0) + reconciles(versions.len() - 1) == 0.0)
                 .then_some(()))
         })?;
-        loads += versions.len();
-
-        let mappings = fs::read_to_string(process("maps"))?.matches(".cwasm").count();
-        measures.push([
-            host.memory()?,
-            fs::read_dir(process("fd"))?.count(),
-            mappings,
-            host.metric("oarlock_watches", &[])? as usize,
-        ]);
+        // The least of several rounds, because a round may end while the host is still dropping its plugins.
+        if (15..35).contains(&round) {
+            let now = measure()?;
+            early = [0, 1, 2, 3].map(|column| early[column].min(now[column]));
+        }
     }
-    // The least of several rounds, because a round may end while the host is still dropping its plugins.
-    let least =
-        |rounds: &[[usize; 4]]| [0, 1, 2, 3].map(|column| rounds.iter().map(|round| round[column]).min().unwrap());
-    let (early, late) = (least(&measures[15..35]), least(&measures[measures.len() - 20..]));
-    assert!(
-        late[0] < early[0] + 8 * 1024 && (1..4).all(|column| late[column] <= early[column]),
-        "kB, files, mappings, watches: {early:?} {late:?}"
-    );
+    let is_flat =
+        |late: [usize; 4]| late[0] < early[0] + 8 * 1024 && (1..4).all(|column| late[column] <= early[column]);
+    host.until("all to be given back", || Ok(is_flat(measure()?).then_some(())))
+        .with_context(|| format!("kB, files, mappings, watches: {early:?} {:?}", measure()))?;
     assert_eq!(hub.proxy.requests(|seen| seen.is_list() && seen.path.ends_with("widgets")).len(), 1);
     Ok(())
 }

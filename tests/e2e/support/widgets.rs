@@ -30,7 +30,10 @@ pub fn running_sample() -> Result<(World, Host)> {
 
 impl Site {
     pub fn install_widgets(&self) -> Result<()> {
-        self.install_crds(&[loose_crd("test.example.com/v1", "Widget", "widgets", true, true)])
+        self.install_crds(&[loose_crd("test.example.com/v1", "Widget", "widgets", true, true)])?;
+        // The server starts a kind's cache at the first request. If that were the host's list, and a Widget came just
+        // then, its watch would be too old, and it would list again.
+        until("the server's cache", || Ok(self.get(&format!("{WIDGETS}?resourceVersion=0")).ok().map(drop)))
     }
 
     pub fn add_widget(&self, name: &str, spec: Value) -> Result<Value> {
