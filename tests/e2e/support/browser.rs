@@ -4,6 +4,9 @@ use oarlock_localfleet::{Client, Process, free_port};
 
 use super::*;
 
+/// The Enter key, for [`Browser::type_into`].
+pub const ENTER: &str = "\u{e007}";
+
 pub struct Browser {
     client: Client,
     session: String,
@@ -47,6 +50,38 @@ impl Browser {
         self.command("url", json!({"url": url})).map(drop)
     }
 
+    /// Opens an address as somebody would who was sent it: in a new tab, which remembers nothing. Closes the old tab.
+    pub fn open_in_new_tab(&self, url: &str) -> Result<()> {
+        let tab = self.command("window/new", json!({"type": "tab"}))?;
+        self.client.delete(&format!("{}/window", self.session))?;
+        self.command("window", json!({"handle": tab["handle"]}))?;
+        self.open(url)
+    }
+
+    pub fn url(&self) -> Result<String> {
+        Ok(text(&self.evaluate("location.href")?).into())
+    }
+
+    pub fn back(&self) -> Result<()> {
+        self.command("back", json!({})).map(drop)
+    }
+
+    pub fn reload(&self) -> Result<()> {
+        self.command("refresh", json!({})).map(drop)
+    }
+
+    /// Sets the width of this tab's page, in pixels. A window cannot be made as narrow as a phone.
+    pub fn set_width(&self, width: u32) -> Result<()> {
+        let screen = json!({"width": width, "height": 760, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+        self.command("goog/cdp/execute", command).map(drop)
+    }
+
+    /// The value of a JavaScript expression.
+    pub fn evaluate(&self, expression: &str) -> Result<Value> {
+        self.command("execute/sync", json!({"script": format!("return {expression}"), "args": []}))
+    }
+
     /// The text of each visible element that matches.
     pub fn texts(&self, selector: &str) -> Result<Vec<String>> {
         let script = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility()).map(e => e.textContent)";
@@ -54,13 +89,28 @@ impl Browser {
     }
 
     pub fn until_count(&self, selector: &str, count: usize) -> Result<()> {
-        until(&format!("{count} of {selector}"), || Ok((self.texts(selector)?.len() == count).then_some(())))
+        self.until_texts(&format!("{count} of {selector}"), selector, |texts| texts.len() == count)
     }
 
     pub fn until_text(&self, selector: &str, part: &str) -> Result<()> {
-        until(&format!("{part:?} in {selector}"), || {
-            Ok(self.texts(selector)?.iter().any(|text| text.contains(part)).then_some(()))
+        self.until_texts(&format!("{part:?} in {selector}"), selector, |texts| {
+            texts.iter().any(|text| text.contains(part))
         })
+    }
+
+    /// Its error quotes the page, since nobody sees the browser.
+    fn until_texts(&self, what: &str, selector: &str, condition: impl Fn(&[String]) -> bool) -> Result<()> {
+        until(what, || Ok(condition(&self.texts(selector)?).then_some(()))).with_context(|| {
+            let page = self.evaluate("`${location.href}\\n${document.body.innerText}`").unwrap_or_default();
+            format!("last seen: {:.3000}", text(&page))
+        })
+    }
+
+    /// Waits for an element, and scrolls it to the middle, where no sticky heading covers it.
+    pub fn scroll_to(&self, selector: &str) -> Result<()> {
+        self.until_texts(selector, selector, |texts| !texts.is_empty())?;
+        let script = "document.querySelector(arguments[0]).scrollIntoView({block: 'center'})";
+        self.command("execute/sync", json!({"script": script, "args": [selector]})).map(drop)
     }
 
     pub fn click(&self, selector: &str) -> Result<()> {
@@ -77,6 +127,7 @@ impl Browser {
     }
 
     fn act(&self, selector: &str, action: &str, body: Value) -> Result<()> {
+        self.scroll_to(selector)?;
         let found = self.command("element", json!({"using": "css selector", "value": selector}))?;
         let id = found.as_object().and_then(|found| found.values().next()).context("no element")?;
         self.command(&format!("element/{}/{action}", text(id)), body).map(drop)

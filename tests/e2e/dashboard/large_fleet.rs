@@ -1,4 +1,4 @@
-//! The dashboard, in headless Chromium.
+//! The way from the overview of a large fleet to one reconcile, and names and messages that hold markup.
 
 use crate::support::browser::Browser;
 use crate::support::widgets::*;
