@@ -119,3 +119,16 @@ tests:
           - exp_labels: {plugin: guard, webhook: pods, severity: critical}
             exp_annotations:
               summary: "The webhook pods of guard fails, and may block writes."
+  - name: a rollback that a person asked for is no news
+    interval: 1m
+    input_series:
+      - {series: 'oarlock_rollout_step{plugin="copier", version="2.0.0", phase="RolledBack", reason="TooManyDeletes"}', values: 1x5}
+      - {series: 'oarlock_rollout_step{plugin="guard", version="2.0.0", phase="RolledBack", reason="Aborted"}', values: 1x5}
+      - {series: 'oarlock_rollout_step{plugin="stamp", version="2.0.0", phase="Progressing", reason="Holding"}', values: 1x5}
+    alert_rule_test:
+      - alertname: OarlockRolledBack
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {plugin: copier, version: 2.0.0, severity: warning}
+            exp_annotations:
+              summary: "Version 2.0.0 of copier was rolled back. `oarlock rollout status` says why."

@@ -55,3 +55,8 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The webhook {{ $labels.webhook }} of {{ $labels.plugin }} fails, and may block writes."
+      - alert: OarlockRolledBack
+        expr: count by (namespace, plugin, version) (oarlock_rollout_step{phase="RolledBack", reason!~"Aborted|Undone"})
+        labels: {severity: warning}
+        annotations:
+          summary: "Version {{ $labels.version }} of {{ $labels.plugin }} was rolled back. `oarlock rollout status` says why."

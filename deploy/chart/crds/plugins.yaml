@@ -20,6 +20,8 @@ spec:
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
         - {name: Failing, type: integer, jsonPath: .status.failing.count}
+        - {name: Rollout, type: string, jsonPath: .status.rollout.phase}
+        - {name: Step, type: integer, jsonPath: .status.rollout.step}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Message, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].message', priority: 1}
       schema:
@@ -55,6 +57,77 @@ spec:
                 paused:
                   description: Stops the plugin's reconciles and webhooks.
                   type: boolean
+                rollout:
+                  description: >-
+                    Gives each new version its keys in steps, and takes it back if it does worse than the old one.
+                    Without it, all keys switch at once.
+                  type: object
+                  properties:
+                    steps:
+                      description: Each lasts until its keys have run and its hold has passed. The remaining keys come last.
+                      type: array
+                      maxItems: 50
+                      items:
+                        type: object
+                        x-kubernetes-validations:
+                          - rule: >-
+                              [has(self.shadow) && self.shadow, has(self.members), has(self.objects), has(self.percent),
+                              has(self.approve) && self.approve].filter(given, given).size() in (has(self.hold) ? [0, 1] : [1])
+                            message: give a step one of shadow, members, objects, percent and approve, or only a hold
+                        properties:
+                          shadow:
+                            description: Dry-runs both versions on every key, and reports where they differ.
+                            type: boolean
+                          members:
+                            description: Adds the keys on the members with these labels, and the hub keys that name one in their memberField.
+                            type: object
+                            properties: &selector
+                              matchLabels:
+                                type: object
+                                additionalProperties: {type: string}
+                              matchExpressions:
+                                type: array
+                                items:
+                                  type: object
+                                  required: [key, operator]
+                                  properties:
+                                    key: {type: string}
+                                    operator: {type: string, enum: [In, NotIn, Exists, DoesNotExist]}
+                                    values: {type: array, items: {type: string}}
+                          objects:
+                            description: Adds the keys whose own objects have these labels.
+                            type: object
+                            properties: *selector
+                          percent:
+                            description: Adds a stable share of all keys, rounded up.
+                            type: integer
+                            minimum: 1
+                            maximum: 100
+                          approve:
+                            description: Waits until the annotation oarlock.dev/rollout-approve is DIGEST/STEP.
+                            type: boolean
+                          hold:
+                            description: How long to stay at this step after its keys have run, such as 30s or 1h30m.
+                            type: string
+                            pattern: '^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$'
+                            maxLength: 32
+                    tolerate:
+                      description: Past any of these, every key returns to the old version.
+                      type: object
+                      properties:
+                        newFailures:
+                          description: Keys that fail three times in a row, or terminally, where the old version succeeds. None by default.
+                          type: integer
+                          minimum: 0
+                          maximum: 1000
+                        writes:
+                          description: Changes that the old version would not have made, deletes included. Unlimited if omitted.
+                          type: integer
+                          minimum: 0
+                        deletes:
+                          description: Deletes that the old version would not have made. Unlimited if omitted.
+                          type: integer
+                          minimum: 0
             status:
               type: object
               # So that Flux and `kubectl wait` do not take a Plugin for ready before the host has seen it.
@@ -62,7 +135,7 @@ spec:
               properties:
                 observedGeneration: {type: integer, format: int64}
                 version:
-                  description: The version that runs, or that ran last.
+                  description: The version that runs outside a rollout's steps, or that ran last.
                   type: string
                 image:
                   description: The image that this version came from, with its digest.
@@ -127,6 +200,73 @@ spec:
                           cluster: {type: string}
                           kind: {type: string}
                           reason: {type: string}
+                rollout:
+                  description: The latest rollout.
+                  type: object
+                  properties:
+                    phase: {type: string, enum: [Progressing, Paused, Complete, RolledBack]}
+                    reason: {type: string}
+                    message: {type: string}
+                    step:
+                      description: It counts from 1. The one after the last in spec takes the remaining keys.
+                      type: integer
+                    attempt:
+                      description: The metadata.generation at which it began.
+                      type: integer
+                      format: int64
+                    endedAtGeneration: {type: integer, format: int64}
+                    version:
+                      description: The new version.
+                      type: string
+                    image: {type: string}
+                    digest: {type: string}
+                    from:
+                      description: The old version.
+                      type: object
+                      properties:
+                        version: {type: string}
+                        image: {type: string}
+                        digest: {type: string}
+                    startedAt: {type: string, format: date-time}
+                    holdStartedAt: {type: string, format: date-time}
+                    keys:
+                      description: How many keys the step selects, and how many of those have run.
+                      type: object
+                      properties:
+                        selected: {type: integer}
+                        done: {type: integer}
+                    newFailures: {type: integer}
+                    writes:
+                      description: The changes that only the new version would make, as far as spec has a tolerance for them.
+                      type: integer
+                    deletes: {type: integer}
+                    evidence:
+                      description: The first of those failures and changes. What caused a rollback comes first.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          cluster: {type: string}
+                          key: {type: string}
+                          controller: {type: string}
+                          message: {type: string}
+                    differing:
+                      description: How many keys differed in a shadow step.
+                      type: integer
+                    differences:
+                      description: The first of them.
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          cluster: {type: string}
+                          key: {type: string}
+                          controller: {type: string}
+                          details: {type: array, items: {type: string}}
+                    internal:
+                      description: Its form is the host's own.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                 missingRBAC:
                   description: What the plugin requests and RBAC does not allow, on the hub and on the first members that refuse.
                   type: array

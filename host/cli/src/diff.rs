@@ -4,14 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use oarlock_engine::config::{ConfigFile, Flags, Policy};
-use oarlock_engine::gateway::{DryRunResult, PlannedChange};
-use oarlock_engine::host::{DryRunHost, KeyDryRun};
+use oarlock_engine::gateway::{DryReconcile, DryRunResult, PlannedChange};
+use oarlock_engine::host::DryRunHost;
+use oarlock_engine::rollout::KeyName;
 use oarlock_kube::clusters::{ClusterOptions, hub};
 
 use crate::arguments::{HubArguments, ScopeArguments, dns_label, owner_in};
 use crate::plugin_source::PluginSource;
 use crate::registry::RegistryArguments;
 use crate::text::{self, print};
+
+/// How many changed fields are named for one write whose values are withheld.
+const MAX_PATHS: usize = 100;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -54,7 +58,7 @@ pub async fn main(Arguments { plugin, hub, config, tenant, scope, registry }: Ar
 
     let mut host = DryRunHost::start(hub, policy, &layout, &owner, &bytes).await?;
     let mut totals = Totals::default();
-    host.run(|dry_run| print(&totals.describe(&dry_run))).await?;
+    host.run(|key, dry_run| print(&totals.describe(&key, dry_run))).await?;
     let Totals { keys, changing, failing, unchecked } = totals;
     let revision = &host.revision;
     print(&format!(
@@ -69,7 +73,9 @@ pub async fn main(Arguments { plugin, hub, config, tenant, scope, registry }: Ar
 impl Totals {
     /// Adds one key's dry run to the totals, and returns its report. That is empty if the key would neither change
     /// anything nor fail.
-    fn describe(&mut self, KeyDryRun { key, planned, outcome, has_touched_secret, .. }: &KeyDryRun) -> String {
+    fn describe(&mut self, key: &KeyName, dry_run: &DryReconcile) -> String {
+        let (DryReconcile { planned, outcome, .. }, has_touched_secret) =
+            (dry_run, dry_run.call_log.has_touched_secret());
         let is_unchecked = |step: &&PlannedChange| {
             matches!(step.result, DryRunResult::Unchecked(_) | DryRunResult::NotRun | DryRunResult::NotSent)
         };
@@ -77,37 +83,38 @@ impl Totals {
         self.changing += usize::from(
             planned.iter().any(|step| !matches!(step.result, DryRunResult::Refused(_) | DryRunResult::NotRead)),
         );
-        // The plugin may only have missed what a real response would have held.
-        let has_guessed = planned.iter().any(|step| matches!(step.result, DryRunResult::NotSent));
+        let has_guessed = dry_run.has_guessed();
         self.failing += usize::from(outcome.error().is_some() && !has_guessed);
         self.unchecked += planned.iter().filter(is_unchecked).count();
         if planned.is_empty() && outcome.error().is_none() {
             return String::new();
         }
-        let by = key.controller_name().map(|name| format!(", by controller {name}")).unwrap_or_default();
-        let mut out = text::line(&format!("{} {} on {}{by}", key.controller.kind, key.name, key.cluster())) + "\n";
-        for PlannedChange { action, result, versions } in planned {
+        let mut out = text::line(&key.to_string()) + "\n";
+        for change @ PlannedChange { action, result, versions, .. } in planned {
             let remark = match result {
                 DryRunResult::Checked => String::new(),
                 DryRunResult::Unchecked(reason) => format!(": unchecked, because {reason}"),
                 DryRunResult::NotRun => ": unchecked, because it has no dry run".into(),
                 DryRunResult::NotSent => ": unchecked, because only GET and HEAD are sent".into(),
                 DryRunResult::NotRead => ": not run, so what the key would do next is unknown".into(),
-                DryRunResult::Refused(error) if *has_touched_secret => format!(": refused, {}", error.reason),
+                DryRunResult::Refused(error) if has_touched_secret => format!(": refused, {}", error.reason),
                 DryRunResult::Refused(error) => format!(": refused, {error}"),
             };
             out += &format!("  {}\n", text::line(&format!("{action}{remark}")));
-            if !*has_touched_secret {
+            if has_touched_secret {
+                let paths = change.list_fields(MAX_PATHS, |field| Some(field.to_string()));
+                out.extend(paths.iter().map(|path| format!("    {}\n", text::line(path))));
+            } else {
                 out += &text::difference(versions, "    ");
             }
         }
         if let Some(error) = outcome.error() {
-            let error = if *has_touched_secret { String::new() } else { format!(": {}", text::block(error, "    ")) };
+            let error = if has_touched_secret { String::new() } else { format!(": {}", text::block(error, "    ")) };
             let verdict = if has_guessed { "Without the real responses it fails" } else { "It would fail" };
             out += &format!("  {verdict} ({}){error}\n", outcome.name());
         }
-        out + if *has_touched_secret {
-            "  Contents and messages are withheld, because it used a Secret.\n\n"
+        out + if has_touched_secret {
+            "  Values and messages are withheld, because it used a Secret.\n\n"
         } else {
             "\n"
         }

@@ -161,6 +161,9 @@ fn describe_reconcile(reconcile: &Reconcile) -> String {
     let Reconcile { id, at, version, digest, outcome, milliseconds, .. } = reconcile;
     let mut out =
         format!("\n  Reconcile {id} at {at}: {outcome} in {milliseconds:.1} ms, by version {version} ({digest:.12})\n");
+    if reconcile.dry_run {
+        out += "    It was a dry run: none of its writes was carried out.\n";
+    }
     out.extend(reconcile.woken_by.iter().map(|cause| format!("    Woken by: {}\n", text::line(cause))));
     out.extend(reconcile.steps.iter().map(describe_step));
     if reconcile.omitted_steps > 0 {

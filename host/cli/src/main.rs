@@ -19,6 +19,7 @@ mod push;
 mod rbac;
 mod registry;
 mod replay;
+mod rollout;
 mod run;
 mod runtime;
 mod status;
@@ -64,6 +65,12 @@ enum Command {
     #[command(after_help = "Example:\n  oarlock diff copier.wasm --kubeconfig hub.yaml\n\n\
                             It exits with 0 if nothing would change, 1 if something would, and 2 on an error or a failing key.")]
     Diff(Box<diff::Arguments>),
+    /// Follow, approve, pause, abort or undo the rollout of a Plugin's new version
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  oarlock rollout status copier --watch\n  oarlock rollout approve copier"
+    )]
+    Rollout(rollout::Arguments),
     /// Add and remove members by hand
     #[command(
         subcommand,
@@ -136,6 +143,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(arguments) => block_on(run::main(*arguments)),
         Command::Cluster(arguments) => block_on(cluster::main(arguments)),
+        Command::Rollout(arguments) => block_on(rollout::main(arguments)),
         Command::Crds { system_namespace } => print(&oarlock_engine::members::setup::as_yaml(&system_namespace)),
         Command::Rbac(arguments) => block_on(rbac::main(arguments)),
         Command::Finalizers(arguments) => block_on(finalizers::main(arguments)),

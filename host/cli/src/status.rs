@@ -5,6 +5,7 @@ use oarlock_common::shorten;
 use oarlock_engine::admin::view::{Cell, Plugin, Shards, Status};
 use oarlock_kube::api::RequestPath;
 
+use crate::rollout::summarize;
 use crate::{client, text};
 
 const MAX_ERROR_BYTES: usize = 160;
@@ -12,7 +13,7 @@ const MAX_ERROR_BYTES: usize = 160;
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Arguments {
-    /// Exit with 1 if a cluster is not ready, a key or a watch fails, or something is refused
+    /// Exit with 1 if a cluster is not ready, a key or a watch fails, or something is refused or rolled back
     #[arg(long)]
     check: bool,
     #[command(flatten)]
@@ -30,9 +31,11 @@ pub async fn main(Arguments { check, host }: Arguments) -> anyhow::Result<()> {
 /// What is wrong, with a count for each sort. A warning is nothing wrong, and nor is a pause.
 fn faults(status: &Status) -> Vec<String> {
     let cells = || status.plugins.iter().flat_map(|plugin| &plugin.clusters);
+    let rollouts = || status.plugins.iter().filter_map(|plugin| plugin.rollout.as_ref());
     let counts = [
         ("clusters not ready", status.clusters.iter().filter(|cluster| !cluster.ready).count()),
         ("refused", status.refused.len()),
+        ("rolled back", rollouts().filter(|rollout| rollout.status.is_fault()).count()),
         ("failing watches", cells().filter(|cell| !matches!(&*cell.sync, "Synced" | "Syncing")).count()),
         ("failing keys", cells().map(|cell| cell.failing).sum()),
     ];
@@ -58,6 +61,11 @@ fn describe(status: &Status) -> String {
             .iter()
             .map(|load| [load.file.clone(), format!("{:?}", load.stage), format!("{:.1}s", load.seconds)]);
         parts.push(text::table(["LOADING", "STAGE", "FOR"], rows));
+    }
+    for (name, rollout) in status.plugins.iter().filter_map(|plugin| Some((&plugin.name, plugin.rollout.as_ref()?))) {
+        if rollout.status.phase.is_active() || rollout.status.is_fault() {
+            parts.push(format!("Rollout of {name}, {}\n", text::line(&summarize(rollout))));
+        }
     }
     for refusal in &status.refused {
         let still = refusal.still_running.as_ref().map(|plugin| format!(" ({plugin} still runs)")).unwrap_or_default();

@@ -25,6 +25,7 @@ pub mod plugins;
 pub mod probes;
 pub mod rbac;
 mod replicas;
+pub mod rollout;
 mod scheduler;
 pub mod state;
 mod tcp;

@@ -34,6 +34,7 @@ impl Inspector {
         let mut known: HashSet<&Key> = keys.iter().collect();
         let writers = history
             .iter()
+            .filter(|record| !record.is_dry_run)
             .filter(|record| record.call_log.calls().iter().any(|step| is_write_to(step, query, &self.clusters)));
         let writers = writers.map(|record| &record.key).filter(|key| known.insert(key));
         view::Explanation {
@@ -120,6 +121,7 @@ fn describe_reconcile(record: &Record) -> view::Reconcile {
         version: record.version.to_string(),
         digest: record.digest.clone(),
         woken_by,
+        dry_run: record.is_dry_run,
         milliseconds: record.duration.as_secs_f64() * 1e3,
         outcome: record.review.as_ref().map_or(record.outcome.name(), |review| review.result).into(),
         error: record.outcome.error().map(Into::into),

@@ -11,6 +11,7 @@ use crate::config::LivePolicy;
 use crate::gateway::Accounts;
 use crate::history::History;
 use crate::metrics::Metrics;
+use crate::plugin_objects::LoadStates;
 use crate::plugins::LoadedPlugins;
 use crate::replicas::Shards;
 use crate::tracking::Tracker;
@@ -22,6 +23,7 @@ pub struct Inspector {
     pub tracker: Arc<Tracker>,
     pub shards: Arc<Shards>,
     pub plugins: Arc<LoadedPlugins>,
+    pub(crate) load_states: Arc<LoadStates>,
     pub history: Arc<History>,
     pub metrics: Arc<Metrics>,
     pub policy: LivePolicy,

@@ -55,7 +55,13 @@ impl view::KeyQuery {
     pub(super) fn fits_name(&self, name: &ObjectName) -> bool {
         fits(&self.name, name.name())
             && fits(&self.namespace, name.namespace())
-            && self.search.as_ref().is_none_or(|part| part.is_empty() || name.to_string().contains(part))
+            && self.search.as_ref().is_none_or(|part| name.to_string().to_lowercase().contains(&part.to_lowercase()))
+    }
+
+    /// The query that a search for `KIND/PART` may also mean.
+    fn with_kind_from_search(&self) -> Option<Self> {
+        let (kind, part) = self.search.as_ref().filter(|_| self.kind.is_none())?.split_once(['/', ' '])?;
+        Some(Self { kind: Some(kind.into()), search: Some(part.trim().into()), ..self.clone() })
     }
 
     fn fits_controller(&self, controller: &ControllerId, api_resource: Option<&ApiResource>) -> bool {
@@ -67,7 +73,11 @@ impl view::KeyQuery {
 
 impl Inspector {
     pub(super) fn keys(&self, query: &view::KeyQuery) -> view::Keys {
-        let keys = self.find(query, []);
+        let mut keys = self.find(query, []);
+        if let Some(by_kind) = query.with_kind_from_search() {
+            let found = HashSet::<Key>::from_iter(keys.iter().cloned());
+            keys.extend(self.find(&by_kind, []).into_iter().filter(|key| !found.contains(key)));
+        }
         view::Keys { total: keys.len(), keys: keys.iter().take(MAX_KEYS).map(|key| self.state_of(key)).collect() }
     }
 
@@ -87,7 +97,8 @@ impl Inspector {
                 ) {
                     continue;
                 }
-                contents.objects().filter(|object| query.fits_name(&object.name)).cloned().collect()
+                let wanted = contents.objects().take(if query.failing { 0 } else { usize::MAX });
+                wanted.filter(|object| query.fits_name(&object.name)).cloned().collect()
             };
             keys.extend(
                 objects.iter().filter(|object| source.retain.matches(object)).map(|object| source.key(&object.name)),
@@ -99,7 +110,7 @@ impl Inspector {
                 && (controllers.contains(&key.controller) || query.fits_controller(&key.controller, None))
         };
         keys.extend(former.into_iter().chain(failing.iter().cloned()).filter(matches_query));
-        let mut keys = Vec::from_iter(keys);
+        let mut keys = Vec::from_iter(keys.into_iter().filter(|key| !query.failing || failing.contains(key)));
         keys.sort_by_cached_key(|key| {
             (
                 !failing.contains(key),

@@ -5,6 +5,7 @@ mod inspector;
 mod keys;
 mod process;
 mod recording;
+mod rollouts;
 mod scrape;
 mod server;
 mod status;

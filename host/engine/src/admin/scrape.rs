@@ -16,6 +16,7 @@ use super::inspector::Inspector;
 use super::process::ProcessMetrics;
 use super::view::RefusedKind;
 use crate::metrics::{family, histograms};
+use crate::rollout::RolloutStatus;
 
 /// Encodes two gauges that share one label. Each has a name and a help text, and a column of `rows`.
 fn table(
@@ -70,6 +71,22 @@ impl Inspector {
             running.iter().map(|revision| (&*revision.plugin, revision.manifest.version.to_string())).collect();
         let series = versions.iter().map(|(id, version)| (vec![("plugin", *id), ("version", version.as_str())], 1));
         family(encoder, MetricType::Gauge, "plugin_info", "The plugins that are loaded.", series)?;
+
+        let rollouts = self.rollouts();
+        let series = rollouts.iter().map(|(id, rollout)| {
+            let RolloutStatus { phase, reason, to, step, .. } = &rollout.status;
+            (
+                vec![("plugin", &**id), ("version", &to.version), ("phase", phase.into()), ("reason", reason)],
+                *step as u64,
+            )
+        });
+        family(
+            encoder,
+            MetricType::Gauge,
+            "rollout_step",
+            "The step that each plugin's latest rollout has reached.",
+            series,
+        )?;
 
         let mut keys: BTreeMap<&str, [u64; 2]> = running.iter().map(|revision| (&*revision.plugin, [0; 2])).collect();
         let mut oldest: BTreeMap<&str, f64> = running.iter().map(|revision| (&*revision.plugin, 0.0)).collect();

@@ -36,13 +36,14 @@ impl Inspector {
             stage: load.stage(),
             seconds: load.elapsed().as_secs_f64(),
         });
-        let mut cells = self.cells();
+        let (mut cells, mut rollouts) = (self.cells(), self.rollouts());
         let plugins = self.plugins.revisions().into_iter().map(|revision| view::Plugin {
             name: revision.plugin.to_string(),
             version: revision.manifest.version.to_string(),
             digest: revision.digest.clone(),
             paused: revision.config().paused,
             clusters: cells.remove(&revision.plugin).unwrap_or_default().into_values().collect(),
+            rollout: rollouts.remove(&revision.plugin),
         });
         view::Status {
             version: env!("CARGO_PKG_VERSION").into(),
@@ -85,6 +86,12 @@ impl Inspector {
                 }
                 WatchStatus::Syncing(_) if cell.sync == "Synced" => cell.sync = "Syncing".into(),
                 _ => {}
+            }
+        }
+        for stage in tracker.stages() {
+            let Some(survey) = stage.candidate.attempt.survey.lock().clone() else { continue };
+            for (cluster, cell) in cells.get_mut(&stage.candidate.revision.plugin).into_iter().flatten() {
+                cell.versions = Some(survey.clusters.get(cluster).copied().unwrap_or_default());
             }
         }
         tracker.queue.inspect(|key, queue_status| {

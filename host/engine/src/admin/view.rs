@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 pub use crate::plugins::{LoadStage, Refusal, RefusedKind};
+use crate::rollout::{KeyCounts, RolloutStatus, Tolerate};
 
 /// The response of `/api/v1/status`: the host's clusters and plugins.
 #[derive(Serialize, Deserialize)]
@@ -66,6 +67,25 @@ pub struct Plugin {
     pub digest: String,
     pub paused: bool,
     pub clusters: Vec<Cell>,
+    #[serde(default)]
+    pub rollout: Option<Rollout>,
+}
+
+/// A plugin's latest rollout: its status, with what its `spec` says.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Rollout {
+    #[serde(flatten)]
+    pub status: RolloutStatus,
+    pub steps: Vec<RolloutStep>,
+    pub tolerate: Tolerate,
+    pub holds_until: Option<jiff::Timestamp>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RolloutStep {
+    pub description: String,
+    pub hold: Option<String>,
 }
 
 /// One plugin's keys on one cluster.
@@ -80,6 +100,9 @@ pub struct Cell {
     pub oldest_queued_seconds: f64,
     pub failing: usize,
     pub last_error: Option<LastError>,
+    /// Set during a rollout.
+    #[serde(default)]
+    pub versions: Option<KeyCounts>,
 }
 
 /// The kind and name of a key's object.
@@ -120,8 +143,11 @@ pub struct KeyQuery {
     pub kind: Option<String>,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    /// A part of `NAMESPACE/NAME`.
+    /// A part of `NAMESPACE/NAME` in either case, perhaps after `KIND/`.
     pub search: Option<String>,
+    /// Whether to leave out the keys that do not fail.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failing: bool,
 }
 
 /// The response of `/api/v1/keys`. `total` also counts the matching keys that are left out of a long list.
@@ -183,6 +209,9 @@ pub struct Reconcile {
     pub version: String,
     pub digest: String,
     pub woken_by: Vec<String>,
+    /// Whether it ran in a rollout's shadow step, and so sent no write.
+    #[serde(default)]
+    pub dry_run: bool,
     pub milliseconds: f64,
     pub outcome: String,
     pub error: Option<String>,

@@ -186,6 +186,8 @@ impl Reviewer {
             call_log,
             outcome,
             awaits_job: false,
+            is_dry_run: false,
+            is_evidence: false,
             review: Some(history::Review { kind, result }),
         };
         history.add(record, budget);

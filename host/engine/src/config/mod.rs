@@ -21,6 +21,7 @@ pub use limits::Limits;
 pub use live::{LivePolicy, ObjectSpec, Policy, StoredSettings};
 pub use oci_registry::{OciRegistry, VerifiedImage};
 pub use schema::{Config, PluginConfig, Tenant, TenantPlugin, WorkerCounts};
+pub(crate) use selector::StructuredSelector;
 pub use values::read_settings;
 pub use yaml::{read_yaml, read_yaml_documents};
 

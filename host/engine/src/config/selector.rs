@@ -1,4 +1,4 @@
-//! Parses the configuration's cluster selectors, which have the structured form of Kubernetes.
+//! Parses the selectors of the configuration and of rollouts, which have the structured form of Kubernetes.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ struct RawClusterSelector {
 /// A Kubernetes label selector. The type in k8s-openapi ignores unknown keys, so a typo would select every member.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct StructuredSelector {
+pub struct StructuredSelector {
     match_labels: BTreeMap<String, String>,
     match_expressions: Vec<Expression>,
 }
@@ -53,7 +53,7 @@ impl TryFrom<RawClusterSelector> for ClusterChoice {
 }
 
 impl StructuredSelector {
-    fn parse(self) -> Result<LabelSelector, String> {
+    pub fn parse(self) -> Result<LabelSelector, String> {
         let equalities = self.match_labels.into_iter();
         let equalities = equalities.map(|(key, value)| Expression { key, operator: Operator::In, values: vec![value] });
         let requirements = equalities.chain(self.match_expressions).map(Expression::into_requirement);

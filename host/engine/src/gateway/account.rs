@@ -16,6 +16,10 @@ use crate::plugins::Revision;
 pub struct Account {
     pub memory: TenantMemory,
     pub(super) writes: TokenBucket,
+    /// A rollout's dry runs of writes. They have the rate of writes, and take nothing from it.
+    pub(super) dry_runs: TokenBucket,
+    /// Held by a reconcile while it has the old version dry-run.
+    pub(super) second_instance: tokio::sync::Mutex<()>,
     pub(super) deletes: TokenBucket,
     pub(super) log: TokenBucket,
     pub(super) requests: TokenBucket,
@@ -30,6 +34,8 @@ impl Account {
         let account = Self {
             memory,
             writes: TokenBucket::default(),
+            dry_runs: TokenBucket::default(),
+            second_instance: Default::default(),
             deletes: TokenBucket::default(),
             log: TokenBucket::default(),
             requests: TokenBucket::default(),

@@ -108,7 +108,7 @@ impl KeyClient {
             ClusterName::Member(member_name) => {
                 check_segment(member_name).map_err(|_| Error::invalid("that is not a valid cluster name"))?;
                 let dependency = Dependency::Registration(name.clone());
-                self.gateway.tracker.depend(&self.key, dependency, ChangeFilter::Members(grant.clone(), None));
+                self.depend(dependency, ChangeFilter::Members(grant.clone(), None));
                 member = self.gateway.clusters.member(member_name);
                 member.as_ref().map_or(ClusterRef::Unregistered, |member| ClusterRef::Member(&member.labels))
             }
@@ -136,19 +136,14 @@ impl KeyClient {
             Ok(cluster) => return Ok(cluster),
             Err(error) => error,
         };
-        let tracker = &self.gateway.tracker;
-        tracker.depend(
-            &self.key,
-            Dependency::Cluster(name.clone()),
-            ChangeFilter::Members(self.config().grant.clone(), None),
-        );
+        self.depend(Dependency::Cluster(name.clone()), ChangeFilter::Members(self.config().grant.clone(), None));
         if member.is_none() {
-            tracker.depend(&self.key, Dependency::MemberList, ChangeFilter::Always);
+            self.depend(Dependency::MemberList, ChangeFilter::Always);
         }
         // A change just before those dependencies were recorded has woken nobody, so look again.
         let member_now = self.gateway.clusters.member(name.as_wit());
-        if self.find_ready(name, member_now.as_deref()).err().as_ref() != Some(&error) {
-            tracker.wake(&self.key, "a cluster changed while it was called");
+        if !self.is_for_comparing && self.find_ready(name, member_now.as_deref()).err().as_ref() != Some(&error) {
+            self.gateway.tracker.wake(&self.key, "a cluster changed while it was called");
         }
         Err(error)
     }

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oarlock_common::{ClusterName, Error, Pacer, Quota, Reservation};
+use oarlock_common::{ClusterName, Error, ErrorClass, Pacer, Quota, Reason, Reservation};
 use oarlock_kube::clusters::Caller;
+use oarlock_sandbox::Outcome;
 use parking_lot::Mutex;
 
 use super::account::Account;
+use super::change_guard::ChangeGuard;
 use super::owners::SeenObjects;
 use super::shared::Gateway;
 use super::waiting::Waits;
 use crate::manifest::WakeOn;
 use crate::plugin_metrics::GaugeValue;
 use crate::plugins::{EffectiveConfig, Revision};
-use crate::tracking::{Cause, Key, WriteChain};
+use crate::tracking::{Cause, ChangeFilter, Dependency, Key, WriteChain};
 
 /// How long after a watch starts its readers wait for it. Later ones fail at once, and are woken when it syncs.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(3);
@@ -33,6 +35,10 @@ pub struct KeyClient {
     pub(super) pacer: Pacer,
     pub(super) shared: Arc<SharedByForks>,
     pub(super) is_fork: bool,
+    /// Set for a rollout's dry run, which leaves no trace: its reads wake nothing, and it writes no log.
+    pub(super) is_for_comparing: bool,
+    /// Set if the revision is a candidate, and the run is real.
+    pub(super) guard: Option<Arc<ChangeGuard>>,
     pub(super) sync_timeout: Duration,
     pub(super) wake_on: WakeOn,
     pub(super) summary: RunSummary,
@@ -60,6 +66,8 @@ pub struct RunSummary {
     /// A Helm job is running, and will wake the key.
     pub awaits_job: bool,
     pub last_error: Option<Error>,
+    /// A call failed because a cluster or an endpoint did not serve it, which no plugin is to blame for.
+    pub has_met_outage: bool,
     /// The first cluster that has forbidden a call.
     pub forbidden_on: Option<ClusterName>,
     /// The deepest chain of writes that this run added to.
@@ -70,19 +78,54 @@ pub struct RunSummary {
     pub gauges: Vec<GaugeValue>,
 }
 
+impl RunSummary {
+    pub(crate) fn note_error(&mut self, error: &Error) {
+        use Reason::*;
+        // Nothing announces that a rate or a quota has room again.
+        self.must_retry |= error.class == ErrorClass::Exhausted;
+        self.has_met_outage |= matches!(
+            error.reason,
+            ClusterBusy
+                | ClusterConnecting
+                | ClusterUnreachable
+                | EndpointBusy
+                | EndpointUnreachable
+                | Expired
+                | LeaseLost
+                | NotSynced
+                | ServerError
+                | Throttled
+                | Unauthorized
+                | WebhookUnavailable
+        );
+        self.last_error = Some(error.clone());
+    }
+
+    /// Whether the run has only failed over something that passes within moments, such as a conflict.
+    pub(crate) fn has_lost_race(&self, outcome: &Outcome) -> bool {
+        matches!(outcome, Outcome::Retry(_)) && self.last_error.as_ref().is_some_and(Error::is_momentary)
+    }
+}
+
 impl KeyClient {
     pub(crate) fn new(gateway: Arc<Gateway>, revision: Arc<Revision>, key: Key) -> Self {
+        let mut client = Self::comparing(gateway, revision, key);
+        client.is_for_comparing = false;
+        client.summary.causes = client.gateway.tracker.with_key(&client.key, |state| state.take_causes());
+        client
+    }
+
+    /// Makes a client for a rollout's dry runs.
+    pub(crate) fn comparing(gateway: Arc<Gateway>, revision: Arc<Revision>, key: Key) -> Self {
         let account = gateway.accounts.of(&revision);
-        let summary = RunSummary {
-            causes: gateway.tracker.with_key(&key, |state| state.take_causes()),
-            charge: account.memory.reads.empty(),
-            ..RunSummary::default()
-        };
+        let summary = RunSummary { charge: account.memory.reads.empty(), ..RunSummary::default() };
         Self {
             memory: account.memory.for_reconcile(&revision.config().limits),
             pacer: Pacer::default(),
             shared: Arc::default(),
             is_fork: false,
+            is_for_comparing: true,
+            guard: None,
             gateway,
             revision,
             key,
@@ -92,6 +135,14 @@ impl KeyClient {
             summary,
 
             warnings: Vec::new(),
+        }
+    }
+
+    /// Makes a client for a rollout's dry run of this key. It spends from this run's memory.
+    pub(crate) fn for_comparing(&self, revision: &Arc<Revision>) -> Self {
+        Self {
+            memory: self.memory.clone(),
+            ..Self::comparing(self.gateway.clone(), revision.clone(), self.key.clone())
         }
     }
 
@@ -106,6 +157,8 @@ impl KeyClient {
             pacer: Pacer::default(),
             shared: self.shared.clone(),
             is_fork: true,
+            is_for_comparing: self.is_for_comparing,
+            guard: self.guard.clone(),
             sync_timeout: self.sync_timeout,
             wake_on: self.wake_on,
             summary: RunSummary { causes: self.summary.causes.clone(), ..RunSummary::default() },
@@ -116,6 +169,7 @@ impl KeyClient {
     /// Takes in what a fork's call means for the key's next run, and its warnings.
     pub(super) fn join(&mut self, Self { summary, warnings, .. }: Self) {
         self.summary.must_retry |= summary.must_retry;
+        self.summary.has_met_outage |= summary.has_met_outage;
         if summary.chain.depth > self.summary.chain.depth {
             self.summary.chain = summary.chain;
         }
@@ -125,6 +179,17 @@ impl KeyClient {
     /// Has reads wait for new watches as long as the plugin may run, for a key that will get no second run.
     pub(crate) fn waiting_for_watches(self) -> Self {
         Self { sync_timeout: self.config().limits.wall_time.0, ..self }
+    }
+
+    /// Has the key woken when something changes.
+    pub(super) fn depend(&self, dependency: Dependency, filter: ChangeFilter) {
+        if !self.is_for_comparing {
+            self.gateway.tracker.depend(&self.key, dependency, filter);
+        }
+    }
+
+    pub(crate) fn memory(&self) -> &Quota {
+        &self.memory
     }
 
     pub(crate) fn summary(&self) -> &RunSummary {

@@ -50,11 +50,12 @@ impl KeyClient {
             kind: kind.into(),
         });
         // Only a group with a dot in its name can come from a CRD. Others change only when the server is replaced.
-        if self.key.webhook().is_none() && (found.is_none() || version.group().contains('.')) {
+        if self.key.webhook().is_none() && !self.is_for_comparing && (found.is_none() || version.group().contains('.'))
+        {
             self.account.kind_polls.check_room(&name, &self.revision.owner)?;
             let tracker = &self.gateway.tracker;
             self.account.kind_polls.follow(&name, &cluster, &found, tracker, || {
-                tracker.depend(&self.key, Dependency::Kind(name.clone()), ChangeFilter::Always);
+                self.depend(Dependency::Kind(name.clone()), ChangeFilter::Always);
             });
         }
         let Some((resource, served)) = found else {

@@ -95,10 +95,10 @@ impl Dispatcher {
             }
             Call::Helm { action, release, argument } => {
                 let (client, effects) = mode.for_writing()?;
-                client.helm(*action, release, argument, effects)
+                Box::pin(client.helm(*action, release, argument, effects)).await
             }
             Call::Log { level, message, fields } => {
-                if let Some(client) = mode.client() {
+                if let Some(client) = mode.client().filter(|client| !client.is_for_comparing) {
                     client.log(*level, message, fields);
                 }
                 Ok(Reply::Done)

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use oarlock_common::{ClusterName, Error, Reason};
 use oarlock_kube::api::{Object, ObjectName, Selection};
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use super::authorize::Target;
+use super::planned_change::PlannedChange;
+use super::responses::Responses;
 use crate::replicas::LeaseGuard;
 use crate::tracking::Key;
 
@@ -19,30 +20,6 @@ pub enum Effects<'a> {
     /// To the clusters, for as long as the lease is held.
     Real(&'a Arc<LeaseGuard>),
     DryRun(&'a mut DryRun),
-}
-
-/// Something that the reconcile would do.
-pub struct PlannedChange {
-    /// In words.
-    pub action: String,
-    pub result: DryRunResult,
-    /// The object before and after, where there is one.
-    pub versions: [Option<Value>; 2],
-}
-
-/// How sure a planned change is.
-pub enum DryRunResult {
-    /// The server accepted it as a dry run.
-    Checked,
-    /// The server could not be asked, for this reason, so the result is a guess.
-    Unchecked(&'static str),
-    Refused(Error),
-    /// It has no dry run, as an Event or a Helm job.
-    NotRun,
-    /// An HTTP request that may change something. The plugin gets an empty success in place of its response.
-    NotSent,
-    /// A read that needs a program to run, so that what follows from it is unknown.
-    NotRead,
 }
 
 /// A cluster, and a kind without its API version.
@@ -56,8 +33,9 @@ pub struct DryRun {
     pub planned: Vec<PlannedChange>,
     /// The keys that it would wake.
     pub enqueued: Vec<Key>,
-    /// Shared with its forks.
+    /// These two are shared with its forks.
     simulated: Arc<Mutex<Simulated>>,
+    pub(super) responses: Arc<Mutex<Responses>>,
 }
 
 fn kind_of(target: &Target) -> KindId {
@@ -65,9 +43,13 @@ fn kind_of(target: &Target) -> KindId {
 }
 
 impl DryRun {
+    pub(super) fn new(responses: Responses) -> Self {
+        Self { responses: Arc::new(responses.into()), ..Self::default() }
+    }
+
     /// Makes the dry run for one call that runs beside others. Only its planned changes are its own.
     pub(super) fn fork(&self) -> Self {
-        Self { simulated: self.simulated.clone(), ..Self::default() }
+        Self { simulated: self.simulated.clone(), responses: self.responses.clone(), ..Self::default() }
     }
 
     /// The CRDs that earlier writes would have made on a cluster.
@@ -80,11 +62,6 @@ impl DryRun {
             .flatten()
             .cloned()
             .collect()
-    }
-
-    /// Notes an action that cannot be tried out.
-    pub(super) fn leave_out(&mut self, action: String, result: DryRunResult) {
-        self.planned.push(PlannedChange { action, result, versions: [None, None] });
     }
 
     /// Has the key's later reads see this in place of the real object.

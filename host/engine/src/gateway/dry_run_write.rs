@@ -2,57 +2,125 @@
 
 use std::sync::Arc;
 
-use oarlock_common::{Reason, Result};
+use oarlock_common::{ErrorClass, Reason, Result};
 use oarlock_kube::api::{Object, ObjectName, parse_value};
 use oarlock_kube::cache::WriteEffect;
+use oarlock_sandbox::{Collection, Reply, Verb};
 use serde_json::{Value, json};
 
 use super::authorize::Target;
 use super::client::KeyClient;
-use super::dry_run::{DryRun, DryRunResult, PlannedChange};
+use super::dry_run::DryRun;
+use super::planned_change::{DryRunResult, Effect, PlannedChange};
 use super::write_body::Write;
 
 /// Others, such as `proxy` and `exec`, do their work whatever `dryRun` says.
 const CHECKABLE_SUBRESOURCES: [&str; 4] = ["", "status", "scale", "eviction"];
+/// How often a dry run is repeated because somebody else changes the object meanwhile.
+const MAX_RACES: usize = 3;
+
+/// A write that has been tried out.
+pub struct Tried {
+    /// What the plugin would have got.
+    pub reply: Reply,
+    /// That of the object which it would have changed, if there is one and that is known.
+    pub version_before: Option<u64>,
+}
+
+pub fn effect_of(write: &Write) -> Effect {
+    if write.verb == Verb::Delete || write.options.subresource == "eviction" { Effect::Delete } else { Effect::Write }
+}
+
+/// The subject of a write to a subresource that has no dry run. None for any other write.
+pub fn unchecked_subject(target: &Target, name: &ObjectName, write: &Write) -> Option<String> {
+    (!CHECKABLE_SUBRESOURCES.contains(&&*write.options.subresource)).then(|| subject(target, name, write, false))
+}
+
+fn subject(target: &Target, name: &ObjectName, write: &Write, is_creation: bool) -> String {
+    let what = match effect_of(write) {
+        Effect::Delete => format!("delete {name}"),
+        _ if !write.is_of_the_object() => format!("{} {name}", write.options.subresource),
+        // Its name may be random, and so counts as one of its fields.
+        _ if is_creation => format!("create {}", name.namespace()),
+        _ => format!("change {name}"),
+    };
+    format!("{} {} {what}", target.cluster.name, target.resource)
+}
 
 impl KeyClient {
-    /// Adds a write to the dry run, and returns what the plugin would have got for it.
+    fn is_in_rollout(&self) -> bool {
+        self.is_for_comparing || self.guard.is_some()
+    }
+
+    /// The object as the server has it. The outer option is None in a rollout whose plugin may not read it.
+    pub(super) async fn object_for_dry_run(
+        &mut self,
+        target: &Target,
+        at: &Collection,
+        name: &ObjectName,
+    ) -> Result<Option<Option<Arc<Object>>>> {
+        if self.is_in_rollout() && !self.may_read(at, name) {
+            return Ok(None);
+        }
+        match self.get_live(&target.cluster, &target.resource, name, None).await {
+            Err(error) if error.reason == Reason::KindMissing => Ok(Some(None)),
+            Err(error) if error.class == ErrorClass::Denied && self.is_in_rollout() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    /// Adds a write to the dry run.
     pub(super) async fn try_out(
         &mut self,
         dry_run: &mut DryRun,
         target: &Target,
+        at: &Collection,
         name: &ObjectName,
         write: &Write,
-    ) -> Result<String> {
+    ) -> Result<Tried> {
         let subresource = &*write.options.subresource;
         let dry_write = write.clone().into_dry_run();
-        let is_checkable = CHECKABLE_SUBRESOURCES.contains(&subresource);
-        if is_checkable && write.stores_nothing() {
-            return Ok(self.send(target, name, &dry_write).await?.into_json());
+        let unchecked = unchecked_subject(target, name, write);
+        if let Some(reply) = unchecked.as_ref().and_then(|subject| dry_run.responses.lock().take(subject, &[])) {
+            return Ok(Tried { reply, version_before: None });
         }
-        let simulated = dry_run.get(target, name);
-        let follows_earlier_write = simulated.is_some();
-        let before = match simulated {
-            Some(simulated) => simulated,
-            None => match self.get_live(&target.cluster, &target.resource, name, None).await {
-                Err(error) if error.reason == Reason::KindMissing => None,
-                found => found?,
-            },
-        };
+        if self.is_in_rollout() {
+            let rate = ("writesPerSecond", self.config().limits.writes_per_second);
+            self.wait_for_rate(&self.account.dry_runs, rate, "a rollout's dry runs are being delayed").await?;
+        }
+        if unchecked.is_none() && write.stores_nothing() {
+            let reply = Reply::Json(self.send(target, name, &dry_write).await?.into_json().into());
+            return Ok(Tried { reply, version_before: None });
+        }
 
-        let (result, response) = if !is_checkable {
-            (DryRunResult::Unchecked("this subresource has no dry run"), None)
-        } else if follows_earlier_write {
-            (DryRunResult::Unchecked("it depends on an earlier write to this object"), None)
-        } else {
-            match self.send(target, name, &dry_write).await {
-                Ok(response) => (DryRunResult::Checked, Some(response)),
-                Err(error) if dry_run.would_have_prevented(target, name, &error) => {
-                    (DryRunResult::Unchecked("it needs something that an earlier write would create"), None)
+        let mut races = 0;
+        let (known_before, result, response) = loop {
+            let simulated = dry_run.get(target, name);
+            let follows_earlier_write = simulated.is_some();
+            let before =
+                if follows_earlier_write { simulated } else { self.object_for_dry_run(target, at, name).await? };
+            let (result, response) = if unchecked.is_some() {
+                (DryRunResult::Unchecked("this subresource has no dry run"), None)
+            } else if follows_earlier_write {
+                (DryRunResult::Unchecked("it depends on an earlier write to this object"), None)
+            } else {
+                match self.send(target, name, &dry_write).await {
+                    Ok(response) => (DryRunResult::Checked, Some(response)),
+                    Err(error) if dry_run.would_have_prevented(target, name, &error) => {
+                        (DryRunResult::Unchecked("it needs something that an earlier write would create"), None)
+                    }
+                    Err(error) => (DryRunResult::Refused(error), None),
                 }
-                Err(error) => (DryRunResult::Refused(error), None),
+            };
+            // A dry run keeps the version that it started from. Another one means that the difference is not all its own.
+            let started_from = response.as_ref().and_then(|response| response.object.as_ref()).map(|it| it.version);
+            let read = before.as_ref().map(|before| before.as_ref().map_or(0, |object| object.version));
+            races += 1;
+            if started_from.zip(read).is_none_or(|(started_from, read)| started_from == read) || races > MAX_RACES {
+                break (before, result, response);
             }
         };
+        let before = known_before.clone().flatten();
         let after = if matches!(result, DryRunResult::Refused(_)) || !write.is_of_the_object() {
             before.clone()
         } else {
@@ -68,18 +136,31 @@ impl KeyClient {
             (_, None) => Ok(after.as_ref().map_or("{}".into(), |object| object.json().into())),
         };
 
-        let versions = [before.as_deref(), after.as_deref()].map(for_comparing);
-        let is_change = versions[0] != versions[1];
+        let objects = [before.as_deref(), after.as_deref()];
+        let memory_for = |object: &Object| Write::memory_for(object.json().as_bytes(), &self.memory);
+        let _reservation = self.memory.reserve(objects.into_iter().flatten().map(memory_for).sum())?;
+        let versions = objects.map(for_comparing);
+        let is_change = versions[0] != versions[1] || (known_before.is_none() && reply.is_ok());
+        let is_creation = write.verb == Verb::Create || (matches!(known_before, Some(None)) && after.is_some());
         if is_change {
             dry_run.simulate(target, name, after);
         }
         if is_change || !write.is_of_the_object() || !matches!(result, DryRunResult::Checked) {
             let part = if subresource.is_empty() { String::new() } else { format!(" ({subresource})") };
-            let action = format!("{} {} {name} on {:?}{part}", write.verb, target.resource, target.cluster);
-            let versions = if write.is_of_the_object() { versions } else { [None, write.guess_result(None)] };
-            dry_run.planned.push(PlannedChange { action, result, versions });
+            dry_run.planned.push(PlannedChange {
+                action: format!("{} {} {name} on {:?}{part}", write.verb, target.resource, target.cluster),
+                subject: subject(target, name, write, is_creation),
+                effect: if reply.is_ok() && (is_change || !write.is_of_the_object()) {
+                    effect_of(write)
+                } else {
+                    Effect::Nothing
+                },
+                result,
+                versions: if write.is_of_the_object() { versions } else { [None, write.guess_result(None)] },
+                _reservation,
+            });
         }
-        reply
+        Ok(Tried { reply: Reply::Json(reply?.into()), version_before: before.map(|object| object.version) })
     }
 }
 

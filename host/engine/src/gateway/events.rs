@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 
 use super::authorize::Action;
 use super::client::KeyClient;
-use super::dry_run::{DryRunResult, Effects};
+use super::dry_run::Effects;
+use super::planned_change::{DryRunResult, Effect, PlannedChange};
 use super::write_body::Write;
 
 /// With the mark that it was cut, this is within the server's 1,024.
@@ -97,10 +98,8 @@ impl KeyClient {
         let lease = match effects {
             Effects::Real(lease) => lease,
             Effects::DryRun(dry_run) => {
-                dry_run.leave_out(
-                    format!("emit an Event about {resource} {name} on {}", about.cluster),
-                    DryRunResult::NotRun,
-                );
+                let action = format!("emit an Event about {resource} {name} on {}", about.cluster);
+                dry_run.planned.push(PlannedChange::left_out(action, Effect::Nothing, DryRunResult::NotRun, None));
                 return Ok(Reply::Done);
             }
         };

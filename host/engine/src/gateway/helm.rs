@@ -1,12 +1,14 @@
 //! The calls that inspect, install and uninstall Helm releases.
 
 use oarlock_common::{ErrorClass, Result, json};
+use oarlock_kube::api::parse_value;
 use oarlock_sandbox::{Call, HelmAction, Release, Reply};
 use serde::Deserialize;
 
 use super::client::KeyClient;
-use super::dry_run::{DryRunResult, Effects};
-use crate::helm::{Chart, Job, check_release};
+use super::dry_run::Effects;
+use super::planned_change::{DryRunResult, Effect, PlannedChange};
+use crate::helm::{Chart, Job, JobState, check_release};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,12 +16,12 @@ struct NoOptions {}
 
 impl KeyClient {
     /// Starts a job or joins the one that runs, or gives the result of one that has ended.
-    pub(super) fn helm(
+    pub(super) async fn helm(
         &mut self,
         action: HelmAction,
         release: &Release,
         argument: &[u8],
-        effects: Effects,
+        effects: Effects<'_>,
     ) -> Result<Reply> {
         let ((), member) = self.decide_for_cluster(&release.cluster, |grant, cluster| {
             if grant.allows_helm(cluster, &release.namespace) { Ok(()) } else { Err("use Helm".into()) }
@@ -27,19 +29,32 @@ impl KeyClient {
         check_release(release)?;
         let job = self.parse_job(action, argument)?;
         let cluster = self.ready_cluster(&release.cluster, member)?;
-        let lease = match effects {
-            Effects::Real(lease) => lease,
-            Effects::DryRun(dry_run) => {
-                let result = if action == HelmAction::Inspect { DryRunResult::NotRead } else { DryRunResult::NotRun };
-                dry_run.leave_out(
-                    Call::Helm { action, release: release.clone(), argument: Vec::new() }.to_string(),
-                    result,
-                );
+        let planned = || {
+            let (effect, result, content) = match action {
+                HelmAction::Inspect => (Effect::Nothing, DryRunResult::NotRead, None),
+                HelmAction::Install => (Effect::Write, DryRunResult::NotRun, parse_value(argument).ok()),
+                HelmAction::Uninstall => (Effect::Delete, DryRunResult::NotRun, None),
+            };
+            let action = Call::Helm { action, release: release.clone(), argument: Vec::new() }.to_string();
+            PlannedChange::left_out(action, effect, result, content)
+        };
+        let known = self.gateway.helm.look_up(&self.key, &cluster, release, &job, matches!(effects, Effects::Real(_)));
+        let lease = match (effects, known) {
+            (_, JobState::Ended(result)) => return self.helm_reply(Some(result)),
+            (Effects::Real(_), JobState::Running) => return self.helm_reply(None),
+            (Effects::Real(lease), JobState::NotStarted) => self.check_change(planned).await.map(|()| lease)?,
+            (Effects::DryRun(dry_run), _) => {
+                dry_run.planned.push(planned());
                 return Ok(Reply::Running);
             }
         };
         lease.check()?;
-        match self.gateway.helm.start_or_join(&self.key, lease.clone(), cluster, release.clone(), job) {
+        let result = self.gateway.helm.start_or_join(&self.key, lease.clone(), cluster, release.clone(), job);
+        self.helm_reply(result)
+    }
+
+    fn helm_reply(&mut self, result: Option<Result<Vec<u8>>>) -> Result<Reply> {
+        match result {
             None => {
                 self.summary.awaits_job = true;
                 Ok(Reply::Running)

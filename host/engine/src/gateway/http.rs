@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use http::Method;
 use oarlock_common::{Error, ErrorClass, Reason, Result, shorten};
 use oarlock_kube::cache::StorePart;
 use oarlock_sandbox::{Reply, RequestHead};
 use serde_json::Value;
 
 use super::client::KeyClient;
-use super::dry_run::{DryRunResult, Effects, PlannedChange};
+use super::dry_run::Effects;
+use super::planned_change::{DryRunResult, Effect, PlannedChange};
 use super::waiting::Awaited;
+use super::write_body::Write;
 use crate::endpoints::{Endpoint, Request, SecretProblem};
 use crate::tracking::{ChangeFilter, Dependency};
 
@@ -17,6 +20,11 @@ const MAX_DENIAL_BYTES: usize = 1024;
 /// What a dry run answers to a request that it does not send, so that the plugin goes on to its next step.
 const DRY_RUN_HEAD: &str =
     r#"{"status":200,"headers":[["content-type","application/json"],["oarlock-dry-run","true"]]}"#;
+
+/// See [`PlannedChange::subject`]. The URL of any request but a deletion counts as one of its fields.
+fn subject(endpoint: &Endpoint, Request { method, url, .. }: &Request) -> String {
+    if method == Method::DELETE { format!("{method} {url}") } else { format!("{method} {}", endpoint.name) }
+}
 
 impl KeyClient {
     /// `effects` is None for a request that only reads, which is sent in every mode.
@@ -31,19 +39,25 @@ impl KeyClient {
         let endpoint = self.endpoint_for(&request)?;
         let lease = match effects {
             None => None,
-            Some(Effects::Real(lease)) => Some(lease),
+            Some(Effects::Real(lease)) => {
+                if self.guard.is_some() {
+                    let planned = self.plan_request(&endpoint, &request, body)?;
+                    self.check_change(|| planned).await?;
+                }
+                Some(lease)
+            }
             Some(Effects::DryRun(dry_run)) => {
-                let action = format!("send {} to endpoint {}", request.method, endpoint.name);
-                let sent = serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)));
-                let versions = [None, Some(serde_json::json!({"url": request.url.to_string(), "body": sent}))];
-                dry_run.planned.push(PlannedChange { action, result: DryRunResult::NotSent, versions });
+                if let Some(reply) = dry_run.responses.lock().take(&subject(&endpoint, &request), body) {
+                    return Ok(reply);
+                }
+                dry_run.planned.push(self.plan_request(&endpoint, &request, body)?);
                 return Ok(Reply::Response { head: DRY_RUN_HEAD.into(), body: "{}".into() });
             }
         };
         let rate = ("httpRequestsPerSecond", self.config().limits.http_requests_per_second);
         self.wait_for_rate(&self.account.requests, rate, "HTTP requests are being delayed").await?;
         let may_send = |client: &Self| {
-            lease.map_or(Ok(()), |lease| lease.check())?;
+            lease.map_or(Ok(()), |lease| lease.check().and_then(|()| client.check_not_withdrawn()))?;
             if Arc::ptr_eq(&client.endpoint_for(&request)?, &endpoint) {
                 return Ok(());
             }
@@ -54,7 +68,26 @@ impl KeyClient {
         self.gateway.metrics.count_http_request(self.key.plugin(), &endpoint.name, status);
         // After a request that may have been sent, only the plugin can tell whether to run again.
         self.summary.must_retry |= result.as_ref().is_err_and(|error| error.class == ErrorClass::Unavailable);
-        result.map(|(_, reply)| reply)
+        let (status, reply) = result?;
+        self.summary.has_met_outage |= status == 429 || status >= 500;
+        if lease.is_some() {
+            self.keep_response(&subject(&endpoint, &request), (status >= 400).then_some(body), &reply);
+        }
+        Ok(reply)
+    }
+
+    /// A request that may change something, as a dry run notes it.
+    fn plan_request(&self, endpoint: &Endpoint, request: &Request, body: &[u8]) -> Result<PlannedChange> {
+        let _reservation = self.memory.reserve(Write::memory_for(body, &self.memory))?;
+        let sent = serde_json::from_slice(body).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(body)));
+        Ok(PlannedChange {
+            action: format!("send {} to endpoint {}", request.method, endpoint.name),
+            subject: subject(endpoint, request),
+            effect: if request.method == Method::DELETE { Effect::Delete } else { Effect::Write },
+            result: DryRunResult::NotSent,
+            versions: [None, Some(serde_json::json!({"url": request.url.to_string(), "body": sent}))],
+            _reservation,
+        })
     }
 
     /// The endpoint with the longest prefix among those that allow the request.
@@ -93,7 +126,7 @@ impl KeyClient {
         // Half, so that a plugin whose endpoint hangs goes on with its other keys.
         let size = endpoint.config.concurrency.min(self.config().limits.concurrency.div_ceil(2));
         let Some(permit) = limit.enter(size).await else {
-            tracker.depend(&self.key, answering, ChangeFilter::Always);
+            self.depend(answering, ChangeFilter::Always);
             limit.owe_wake_up();
             let message = format!("endpoint {} is slow, and has {size} requests waiting", endpoint.name);
             return Err(Error::unavailable(Reason::EndpointBusy, message));
@@ -121,7 +154,7 @@ impl KeyClient {
             for dependency in
                 [Dependency::WatchStatus(watch.id), Dependency::Objects(watch.id, StorePart::Object(name))]
             {
-                self.gateway.tracker.depend(&self.key, dependency, ChangeFilter::Objects(watch.clone(), None));
+                self.depend(dependency, ChangeFilter::Objects(watch.clone(), None));
             }
         }
         let cause = if self.revision.owner.is_tenant() { "the host's log says why" } else { &message };

@@ -4,13 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use oarlock_common::{ClusterName, Error, ErrorClass, Result, json};
-use oarlock_kube::api::{LabelSelector, check_segment};
+use oarlock_kube::api::{LabelSelector, check_segment, parse_value};
 use oarlock_kube::clusters::{Health, Member};
 use oarlock_sandbox::{MemberListOptions, Reply, Verb};
 use serde_json::{Value, json};
 
 use super::client::KeyClient;
-use super::dry_run::{DryRunResult, Effects};
+use super::dry_run::Effects;
+use super::planned_change::{DryRunResult, Effect, PlannedChange};
 use crate::grant::{ClusterRef, Grant};
 use crate::members::{MemberChange, MemberRegistry, member_clusters};
 use crate::tracking::{ChangeFilter, Dependency};
@@ -40,9 +41,9 @@ impl KeyClient {
         if !grant.reaches_members() {
             return Err(self.denial("see members"));
         }
-        self.gateway.tracker.depend(&self.key, dependency, ChangeFilter::Members(grant.clone(), selector));
+        self.depend(dependency, ChangeFilter::Members(grant.clone(), selector));
         if self.gateway.clusters.check_complete().is_err() {
-            self.gateway.tracker.depend(&self.key, Dependency::MemberList, ChangeFilter::Always);
+            self.depend(Dependency::MemberList, ChangeFilter::Always);
             // Again, because the list may have become known before that dependency was recorded.
             self.gateway.clusters.check_complete()?;
         }
@@ -54,19 +55,25 @@ impl KeyClient {
         let plan = |registry: &MemberRegistry| {
             registry.plan_registration(name, json::argument(registration, "registration")?, &plugin)
         };
-        self.change_members(format!("register the member {name}"), plan, effects).await
+        let planned = || {
+            let (action, content) = (format!("register the member {name}"), parse_value(registration).ok());
+            PlannedChange::left_out(action, Effect::Write, DryRunResult::NotRun, content)
+        };
+        self.change_members(planned, plan, effects).await
     }
 
     pub(super) async fn unregister(&mut self, name: &str, effects: Effects<'_>) -> Result<Reply> {
         let plugin = self.revision.plugin.clone();
         let plan = |registry: &MemberRegistry| registry.plan_removal(name, &plugin).map(Some);
-        self.change_members(format!("unregister the member {name}"), plan, effects).await
+        let action = format!("unregister the member {name}");
+        let planned = || PlannedChange::left_out(action, Effect::Delete, DryRunResult::NotRun, None);
+        self.change_members(planned, plan, effects).await
     }
 
-    /// Makes the change that `plan` works out, if it finds one to make. `action` is that change in words.
+    /// Makes the change that `plan` works out, if it finds one to make. `described` is it for a dry run.
     async fn change_members(
         &mut self,
-        action: String,
+        described: impl FnOnce() -> PlannedChange,
         plan: impl FnOnce(&MemberRegistry) -> Result<Option<MemberChange>>,
         effects: Effects<'_>,
     ) -> Result<Reply> {
@@ -85,12 +92,13 @@ impl KeyClient {
         };
         match (effects, planned) {
             // A hub on which no host has run has no registry yet, and a real run would create it.
-            (Effects::DryRun(dry_run), _) => dry_run.leave_out(action, DryRunResult::NotRun),
+            (Effects::DryRun(dry_run), _) => dry_run.planned.push(described()),
             (Effects::Real(_), None) => {
                 return Err(Error::not_granted("the host runs with --local, and has no members"));
             }
             (Effects::Real(lease), Some((registry, change))) => {
                 let hub = self.ready_cluster(&ClusterName::Hub, None)?;
+                self.check_change(described).await?;
                 self.wait_for_write_rate(Verb::Create, lease).await?;
                 self.call_cluster(&hub, &member_clusters(), registry.carry_out(change)).await?;
             }

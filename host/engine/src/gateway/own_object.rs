@@ -8,16 +8,16 @@ use oarlock_sandbox::{Collection, ReconcileRequest};
 
 use super::authorize::Action;
 use super::client::KeyClient;
-use crate::tracking::{Previous, Source};
+use crate::tracking::Source;
 
 impl KeyClient {
     /// Reads the object that the key stands for, and returns it with the request that hands it to the plugin.
     ///
-    /// The read is not tracked, because the source wakes the key.
+    /// The read is not tracked, because the source wakes the key. `previous` is the JSON of its earlier versions.
     pub(crate) async fn read_own_object(
         &mut self,
         source: &Source,
-        previous: &Previous,
+        previous: &[u8],
     ) -> Result<(Option<Arc<Object>>, ReconcileRequest)> {
         self.wake_on = source.wake_on;
         let name = self.key.name.clone();
@@ -48,7 +48,7 @@ impl KeyClient {
             context.extend(format!(r#","controller":"{controller}""#).bytes());
         }
         if source.gives_previous {
-            context.extend([br#","previous":"#, &previous.to_json()[..]].concat());
+            context.extend([br#","previous":"#, previous].concat());
         }
         context.push(b'}');
         let given = object.as_ref().map(|object| source.fields.of(object).into_bytes());

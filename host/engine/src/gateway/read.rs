@@ -249,9 +249,8 @@ impl KeyClient {
     ) -> Result<Vec<Arc<Object>>> {
         let everything = Selection::default();
         let selection = lookup.query.as_ref().map_or(&everything, |query| &query.selection);
-        let tracker = &self.gateway.tracker;
         let api_resource = contents.check_synced().map_err(|mut error| {
-            tracker.depend(&self.key, Dependency::WatchStatus(watch.id), ChangeFilter::Objects(watch.clone(), None));
+            self.depend(Dependency::WatchStatus(watch.id), ChangeFilter::Objects(watch.clone(), None));
             if error.reason == Reason::NotSynced {
                 error.message =
                     format!("the watch of {} on cluster {:?} has not synced yet", watch.resource, watch.cluster);
@@ -264,10 +263,10 @@ impl KeyClient {
             None => contents.candidates(lookup.namespace, selection),
         };
         if lookup.is_tracked && !self.wake_on.reads {
-            tracker.depend(&self.key, Dependency::WatchInUse(watch.id), ChangeFilter::Objects(watch.clone(), None));
+            self.depend(Dependency::WatchInUse(watch.id), ChangeFilter::Objects(watch.clone(), None));
         } else if lookup.is_tracked {
             let filter = ChangeFilter::Objects(watch.clone(), lookup.query.clone());
-            tracker.depend(&self.key, Dependency::Objects(watch.id, part), filter);
+            self.depend(Dependency::Objects(watch.id, part), filter);
         }
         Ok(overlay(objects, own_writes, contents))
     }
@@ -321,7 +320,7 @@ impl KeyClient {
         if !is_settled {
             // The answer is not kept, so nothing else would notice if the object came and went within a relist.
             let filter = ChangeFilter::Objects(watch.clone(), None);
-            self.gateway.tracker.depend(&self.key, Dependency::WatchStatus(watch.id), filter);
+            self.depend(Dependency::WatchStatus(watch.id), filter);
         }
         // As the host, like the watch that this read stands in for.
         let effect = match self.get_live(&watch.cluster, &watch.resource, name, None).await? {

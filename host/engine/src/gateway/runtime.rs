@@ -30,11 +30,7 @@ pub fn random(count: u32) -> Result<Reply> {
 impl KeyClient {
     /// Returns the plugin's settings, and has the key woken when they change.
     pub(super) fn settings(&self) -> Result<Reply> {
-        self.gateway.tracker.depend(
-            &self.key,
-            Dependency::Settings(self.revision.plugin.clone()),
-            ChangeFilter::Always,
-        );
+        self.depend(Dependency::Settings(self.revision.plugin.clone()), ChangeFilter::Always);
         self.config().settings.clone().map(Reply::Json)
     }
 

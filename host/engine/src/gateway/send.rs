@@ -56,7 +56,7 @@ impl WriteResponse {
 impl KeyClient {
     /// Waits until the account's write rate allows another write. Deletes beyond their rate are refused instead.
     ///
-    /// The lease and the grant are checked again afterwards, because either may have gone during the wait.
+    /// The lease, the rollout and the grant are checked again afterwards, because each may have gone during the wait.
     pub(super) async fn wait_for_write_rate(&self, verb: Verb, lease: &LeaseGuard) -> Result<()> {
         let config = self.config();
         lease.check()?;
@@ -67,6 +67,7 @@ impl KeyClient {
         let rate = ("writesPerSecond", config.limits.writes_per_second);
         self.wait_for_rate(&self.account.writes, rate, "writes are being delayed").await?;
         lease.check()?;
+        self.check_not_withdrawn()?;
         self.check_grant_is_still(&config.grant)
     }
 

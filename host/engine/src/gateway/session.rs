@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
-use oarlock_common::{Error, ErrorClass, Quota, Reason, Reservation, Result};
+use oarlock_common::{Error, Quota, Reason, Reservation, Result};
 use oarlock_sandbox::{
     BatchResults, Call, CallHandler, Decision, Instance, InstanceLimits, Outcome, Program, ReconcileRequest, Reply,
     Trap,
@@ -16,6 +16,7 @@ use super::budget::{Budget, Cost};
 use super::dispatch::Dispatcher;
 use super::listing::Listing;
 use super::mode::Mode;
+use super::waiting::Awaited;
 use crate::config::Limits;
 use crate::history::CallLog;
 
@@ -45,7 +46,7 @@ impl Session {
     /// Runs a program's `reconcile` in this session, and logs its calls to `call_log`.
     pub async fn reconcile(self, program: &dyn Program, request: ReconcileRequest, call_log: CallLog) -> Finished {
         let (outcome, handler) = program.reconcile(Self { call_log, ..self }.into_instance(), request).await;
-        let session = Self::from_handler(handler);
+        let mut session = Self::from_handler(handler);
         let duration = session.dispatcher.started.elapsed();
         let outcome = session.assign_blame(outcome, duration);
         Finished { outcome, mode: session.mode, call_log: session.call_log, duration }
@@ -71,11 +72,13 @@ impl Session {
     }
 
     /// A reconcile that ran out of time because it was waiting for a server or a rate limit has not crashed, and is only retried.
-    fn assign_blame(&self, outcome: Outcome, duration: Duration) -> Outcome {
+    fn assign_blame(&mut self, outcome: Outcome, duration: Duration) -> Outcome {
         if let Outcome::Crash(error) = &outcome
             && duration >= self.dispatcher.budget.limits.wall_time.0
-            && let Some(awaited) = self.mode.client().and_then(|client| client.shared.waits.to_blame(duration))
+            && let Ok((client, _)) = self.mode.for_reading()
+            && let Some(awaited) = client.shared.waits.to_blame(duration)
         {
+            client.summary.has_met_outage |= !matches!(awaited, Awaited::Rate(_));
             return Outcome::Retry(format!("{error}, mostly by waiting for {awaited}"));
         }
         outcome
@@ -165,10 +168,10 @@ impl Session {
 
     fn note_error(&mut self, call: &Call, error: &Error) {
         let Ok((client, _)) = self.mode.for_reading() else { return };
-        client.gateway.metrics.count_error(client.key.plugin(), error);
-        // Nothing announces that a rate or a quota has room again.
-        client.summary.must_retry |= error.class == ErrorClass::Exhausted;
-        client.summary.last_error = Some(error.clone());
+        if !client.is_for_comparing {
+            client.gateway.metrics.count_error(client.key.plugin(), error);
+        }
+        client.summary.note_error(error);
         if let Call::Get { at, .. }
         | Call::List { at, .. }
         | Call::Write { at, .. }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use oarlock_kube::cache::Cache;
 use oarlock_kube::clusters::Clusters;
+use tokio::sync::Semaphore;
 
 use super::account::Accounts;
 use super::recently_seen::RecentlySeen;
@@ -13,6 +14,9 @@ use crate::helm::Helm;
 use crate::members::MemberRegistry;
 use crate::metrics::Metrics;
 use crate::tracking::{Key, Tracker};
+
+/// How many old versions may be dry-run while a new version's instance waits for them.
+pub const MAX_SECOND_INSTANCES: usize = 8;
 
 /// The parts of the host that plugins' calls can reach. Only this module's code can get at them from here.
 pub struct Gateway {
@@ -28,6 +32,7 @@ pub struct Gateway {
     pub accounts: Arc<Accounts>,
     pub(super) recent_events: RecentlySeen,
     pub(super) recent_warnings: RecentlySeen,
+    pub(super) second_instances: Semaphore,
 }
 
 /// What a [`Gateway`] is made from.
@@ -58,6 +63,7 @@ impl Gateway {
             metrics,
             recent_events: RecentlySeen::default(),
             recent_warnings: RecentlySeen::default(),
+            second_instances: Semaphore::new(MAX_SECOND_INSTANCES),
         }
     }
 

@@ -21,6 +21,8 @@ pub enum Awaited {
     Endpoint(Arc<str>),
     /// The name of a rate limit.
     Rate(&'static str),
+    /// A rollout's check of a change.
+    Comparison,
 }
 
 impl fmt::Display for Awaited {
@@ -28,6 +30,7 @@ impl fmt::Display for Awaited {
         match self {
             Self::Cluster(name) => write!(f, "cluster {name}"),
             Self::Endpoint(name) => write!(f, "endpoint {name}"),
+            Self::Comparison => f.write_str("the comparison with the old version"),
             Self::Rate(limit) => write!(f, "the limit `{limit}`"),
         }
     }
@@ -122,9 +125,8 @@ impl KeyClient {
         {
             self.summary.must_retry = true;
             if matches!(error.reason, Reason::ClusterBusy | Reason::ClusterUnreachable) {
-                let tracker = &self.gateway.tracker;
-                tracker.depend(&self.key, Dependency::Answering(cluster.name.clone()), ChangeFilter::Always);
-                tracker.depend(&self.key, Dependency::Cluster(cluster.name.clone()), ChangeFilter::Always);
+                self.depend(Dependency::Answering(cluster.name.clone()), ChangeFilter::Always);
+                self.depend(Dependency::Cluster(cluster.name.clone()), ChangeFilter::Always);
                 self.call_limits(cluster).0.of_kind(resource).owe_wake_up();
             }
         }
@@ -143,11 +145,7 @@ impl KeyClient {
             // A watch does the waiting. It is on a name that no object can have, so it never holds anything.
             let spec = WatchSpec { quota: self.account.memory.watches.clone(), ..WatchSpec::object("", ".") };
             if let Ok(watch) = self.gateway.cache.watch(cluster, resource, spec) {
-                self.gateway.tracker.depend(
-                    &self.key,
-                    Dependency::WatchStatus(watch.id),
-                    ChangeFilter::Objects(watch, None),
-                );
+                self.depend(Dependency::WatchStatus(watch.id), ChangeFilter::Objects(watch, None));
             }
         }
         result

@@ -17,6 +17,7 @@ use super::authorize::{Action, Target};
 use super::changed_fields::changed_fields;
 use super::client::KeyClient;
 use super::dry_run::Effects;
+use super::dry_run_write::unchecked_subject;
 use super::send::WriteResponse;
 use super::write_body::Write;
 use crate::replicas::LeaseGuard;
@@ -98,7 +99,17 @@ impl KeyClient {
         match effects {
             Effects::Real(lease) => self.carry_out(target, at, name, write, lease).await,
             Effects::DryRun(dry_run) => {
-                self.try_out(dry_run, target, name, write).await.map(|json| Reply::Json(json.into()))
+                // Most writes of a fleet at rest change nothing, and a rollout must not ask the servers about each.
+                if self.is_for_comparing
+                    && !write.stores_nothing()
+                    && dry_run.get(target, name).is_none()
+                    && let Some(current) = self.object_before(target, at, name, write).await?
+                    && (self.changes_nothing(write, &current, None)
+                        || self.is_applied_already(target, name, write, &current))
+                {
+                    return Ok(Reply::Unchanged(current.json().as_bytes().into()));
+                }
+                Ok(self.try_out(dry_run, target, at, name, write).await?.reply)
             }
         }
     }
@@ -139,10 +150,18 @@ impl KeyClient {
                 (Reply::Unchanged(current.json().as_bytes().into()), None)
             }
             before => {
+                if self.guard.is_some() {
+                    Box::pin(self.check_write(target, at, name, write)).await?;
+                    self.check_grant_is_still(&grant)?;
+                }
                 self.wait_for_write_rate(write.verb, lease).await?;
                 let response = self.send_and_record(target, name, write, before.as_deref()).await?;
                 let after = response.object.clone();
-                (Reply::Json(response.into_json().into()), after)
+                let reply = Reply::Json(response.into_json().into());
+                if let Some(subject) = unchecked_subject(target, name, write) {
+                    self.keep_response(&subject, None, &reply);
+                }
+                (reply, after)
             }
         };
         if let (Some(apply_target), Some(object)) = (apply_target, after) {
@@ -170,16 +189,14 @@ impl KeyClient {
                 Err(_) => None,
             },
             // A skipped write is answered from the cache, so it must be an object that the plugin may read.
-            Verb::Update | Verb::Patch
-                if [Action::get(name.name()), Action::LIST]
-                    .into_iter()
-                    .any(|read| self.check_may(at, read).is_ok()) =>
-            {
-                self.peek(target, name)
-            }
+            Verb::Update | Verb::Patch if self.may_read(at, name) => self.peek(target, name),
             Verb::Update | Verb::Patch | Verb::Create | Verb::Delete => None,
         };
         Ok(if write.is_of_the_object() { before } else { None })
+    }
+
+    pub(super) fn may_read(&self, at: &Collection, name: &ObjectName) -> bool {
+        [Action::get(name.name()), Action::LIST].into_iter().any(|read| self.check_may(at, read).is_ok())
     }
 
     /// The object as the key would read it from a watch that is already running. It starts none, and tracks nothing.
@@ -237,7 +254,7 @@ impl KeyClient {
         for watch in covering {
             if watch.read().get(name).is_none() {
                 let filter = ChangeFilter::Objects(watch.clone(), None);
-                self.gateway.tracker.depend(&self.key, Dependency::WatchStatus(watch.id), filter);
+                self.depend(Dependency::WatchStatus(watch.id), filter);
             }
         }
     }

@@ -52,7 +52,26 @@ struct Jobs<K> {
     active: usize,
 }
 
-impl<K> Jobs<K> {
+impl<K: Clone + Eq + Hash> Jobs<K> {
+    fn look_up(&mut self, caller: &K, id: &ReleaseId, job: &Job, joins: bool) -> JobState {
+        let mut results = self.results.get(caller).into_iter().flatten();
+        if let Some((_, _, result)) =
+            results.find(|(release_id, finished_job, _)| (release_id, finished_job) == (id, job))
+        {
+            return JobState::Ended(result.clone());
+        }
+        let is_pausing =
+            |recent: &&RecentFailure| recent.job == *job && recent.at.elapsed() < PAUSE.delay(recent.repeats);
+        if let Some(recent) = self.recent_failures.get(id).filter(is_pausing) {
+            return JobState::Ended(Err(recent.error.clone()));
+        }
+        let Some(running) = self.running.get_mut(id) else { return JobState::NotStarted };
+        if joins {
+            *running.waiters.entry(caller.clone()).or_default() |= running.job == *job;
+        }
+        JobState::Running
+    }
+
     /// Remembers that Helm failed on a release, or forgets its last failure after any other outcome.
     fn record_outcome(&mut self, id: &ReleaseId, job: &Job, result: &Result<Vec<u8>>) {
         let last = self.recent_failures.remove(id).filter(|last| last.job == *job);
@@ -65,6 +84,14 @@ impl<K> Jobs<K> {
             );
         }
     }
+}
+
+/// How things stand with a job that a caller wants done.
+pub enum JobState {
+    NotStarted,
+    /// This job or another one runs on the release.
+    Running,
+    Ended(Result<Vec<u8>>),
 }
 
 /// Runs Helm jobs in the background. `K` identifies a caller, to keep its results and to wake it.
@@ -87,6 +114,11 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
         Self { state, slot_freed: Notify::new(), policy, downloads, wake: Box::new(wake) }
     }
 
+    /// Starts nothing. With `joins`, the caller is woken when a job that runs on the release ends.
+    pub fn look_up(&self, caller: &K, cluster: &Cluster, release: &Release, job: &Job, joins: bool) -> JobState {
+        self.state.lock().look_up(caller, &(cluster.id, release.namespace.clone(), release.name.clone()), job, joins)
+    }
+
     /// Returns the result of a job that has ended, or else starts the job unless one already runs on the release.
     ///
     /// Returns None while a job runs on the release. The caller is woken when it ends, and then asks again.
@@ -100,29 +132,18 @@ impl<K: Clone + Eq + Hash + Send + 'static> Helm<K> {
     ) -> Option<Result<Vec<u8>>> {
         let id = (cluster.id, release.namespace.clone(), release.name.clone());
         let mut state = self.state.lock();
-        let mut results = state.results.get(caller).into_iter().flatten();
-        if let Some((_, _, result)) =
-            results.find(|(release_id, finished_job, _)| (release_id, finished_job) == (&id, &job))
-        {
-            return Some(result.clone());
+        match state.look_up(caller, &id, &job, true) {
+            JobState::Ended(result) => return Some(result),
+            JobState::Running => return None,
+            JobState::NotStarted => {}
         }
-        if let Some(recent) = state
-            .recent_failures
-            .get(&id)
-            .filter(|recent| recent.job == job && recent.at.elapsed() < PAUSE.delay(recent.repeats))
-        {
-            return Some(Err(recent.error.clone()));
-        }
-        let running = state.running.entry(id.clone()).or_insert_with(|| {
-            let delay = guard.delay_handover();
-            let work = self.clone().run(id, guard, cluster, release, job.clone());
-            task::spawn_essential(async move {
-                work.await;
-                drop(delay);
-            });
-            RunningJob { job: job.clone(), waiters: HashMap::new() }
+        let delay = guard.delay_handover();
+        let work = self.clone().run(id.clone(), guard, cluster, release, job.clone());
+        task::spawn_essential(async move {
+            work.await;
+            drop(delay);
         });
-        *running.waiters.entry(caller.clone()).or_default() |= running.job == job;
+        state.running.insert(id, RunningJob { job, waiters: HashMap::from([(caller.clone(), true)]) });
         None
     }
 

@@ -7,6 +7,6 @@ mod release;
 mod values;
 
 pub use chart::Chart;
-pub use jobs::Helm;
+pub use jobs::{Helm, JobState};
 pub use program::find_program;
 pub use release::{Job, check_release};

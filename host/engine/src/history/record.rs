@@ -18,6 +18,8 @@ use crate::tracking::{Cause, Key};
 const LARGEST_SHARE: usize = 8;
 /// What a record takes beside its call log: its names and its places in the retention's tables.
 const RECORD_BYTES: usize = size_of::<Record>() + 768;
+/// Ends the name of an owner's second bucket, in which its other failures do not push a rollout's evidence out.
+const EVIDENCE: &str = " evidence";
 
 /// One reconcile that has ended.
 pub struct Record {
@@ -35,6 +37,10 @@ pub struct Record {
     pub outcome: Outcome,
     /// A Helm job was still running.
     pub awaits_job: bool,
+    /// It ran in a rollout's shadow step, and sent no write.
+    pub is_dry_run: bool,
+    /// It shows what a rollout holds against a new version, and so is kept apart from the key's later reconciles.
+    pub is_evidence: bool,
     /// Set if this is an admission review, and no reconcile.
     pub review: Option<Review>,
 }
@@ -60,14 +66,18 @@ impl Record {
 
 #[derive(Default)]
 pub struct History {
-    records: Mutex<Retention<Key, Arc<Record>>>,
+    records: Mutex<Retention<(Key, bool), Arc<Record>>>,
     last_id: AtomicU64,
 }
 
 impl History {
     /// An empty call log for a reconcile, with as much room as one reconcile gets of `budget`.
     pub fn new_call_log(request: &ReconcileRequest, budget: Size) -> CallLog {
-        CallLog::of_reconcile(request, budget.0 / LARGEST_SHARE)
+        CallLog::of_reconcile(request, Self::room_for_one(budget))
+    }
+
+    pub fn room_for_one(budget: Size) -> usize {
+        budget.0 / LARGEST_SHARE
     }
 
     pub fn next_id(&self) -> u64 {
@@ -83,6 +93,7 @@ impl History {
             Owner::Operator => flow.plugin.clone(),
             Owner::Tenant(tenant) => bucket_of_tenant(tenant).into(),
         };
+        let owner = if record.is_evidence { format!("{owner}{EVIDENCE}").into() } else { owner };
         let error = record.outcome.error();
         // A tenant can give each reconcile other settings, which the record's configuration then keeps.
         let settings = record.config.settings.as_ref().ok().filter(|_| flow.owner.is_tenant());
@@ -93,9 +104,9 @@ impl History {
             + record.causes.capacity() * size_of::<Cause>();
         let item = Item {
             id: record.id,
-            key: record.key.clone(),
+            key: (record.key.clone(), record.is_evidence),
             owner,
-            is_failure: error.is_some(),
+            is_failure: error.is_some() || record.is_evidence,
             bytes,
             value: Arc::new(record),
         };
@@ -113,7 +124,8 @@ impl History {
     }
 
     pub fn bytes_of_tenant(&self, tenant: &str) -> usize {
-        self.records.lock().bytes_of(&bucket_of_tenant(tenant))
+        let (records, bucket) = (self.records.lock(), bucket_of_tenant(tenant));
+        records.bytes_of(&bucket) + records.bytes_of(&(bucket + EVIDENCE))
     }
 
     /// Every record, newest first.

@@ -19,12 +19,13 @@ use crate::helm::Helm;
 use crate::history::History;
 use crate::members::MemberRegistry;
 use crate::metrics::Metrics;
+use crate::plugin_objects::LoadStates;
 use crate::plugins::LoadedPlugins;
 use crate::probes::Probes;
 use crate::replicas::Shards;
 use crate::state::StateDir;
 use crate::tracking::{Key, Tracker};
-use crate::workers::{Capacities, Drains, Reporter, SourceFactory, SourceSync, Workers};
+use crate::workers::{Capacities, Drains, Reporter, SourceFactory, SourceSync, Surveys, Workers};
 
 const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -52,6 +53,7 @@ pub struct Host {
     pub registry: Option<Arc<MemberRegistry>>,
     pub gateway: Arc<Gateway>,
     pub plugins: Arc<LoadedPlugins>,
+    pub(super) load_states: Arc<LoadStates>,
     pub history: Arc<History>,
     pub metrics: Arc<Metrics>,
     helm: Arc<Helm<Key>>,
@@ -109,6 +111,7 @@ impl Host {
             registry,
             gateway,
             plugins: Arc::default(),
+            load_states: Arc::default(),
             history: Arc::default(),
             metrics,
             helm,
@@ -137,8 +140,16 @@ impl Host {
             metrics: self.metrics.clone(),
             policy: self.policy.clone(),
         };
-        let workers = Arc::new(Workers::new(self.gateway.clone(), self.shards.clone(), self.helm.clone(), reporter));
+        let workers = Arc::new(Workers::new(
+            self.clusters.hub.clone(),
+            self.gateway.clone(),
+            self.shards.clone(),
+            self.helm.clone(),
+            reporter,
+        ));
         tasks.spawn(sync.follow());
+        let (tracker, clusters, shards) = (self.tracker.clone(), self.clusters.clone(), self.shards.clone());
+        tasks.spawn(Surveys { tracker, clusters, shards }.follow());
         if let Some(registry) = self.registry.clone() {
             let (clusters, plugins, tracker) = (self.clusters.clone(), self.plugins.clone(), self.tracker.clone());
             let (shards, policy) = (self.shards.clone(), self.policy.clone());

@@ -9,7 +9,7 @@ use futures::StreamExt;
 use oarlock_common::{ErrorClass, Owner, Reason, files};
 use oarlock_kube::cache::WatchStatus;
 use oarlock_kube::clusters::Cluster;
-use oarlock_sandbox::{Outcome, Sandbox};
+use oarlock_sandbox::Sandbox;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
@@ -17,34 +17,23 @@ use super::assembly::{Host, HostOptions};
 use super::layout::HubLayout;
 use crate::config::ObjectSpec;
 use crate::config::Policy;
-use crate::gateway::{Finished, KeyClient, Mode, PlannedChange, Session};
+use crate::gateway::{DryReconcile, KeyClient};
 use crate::grant::ClusterRef;
-use crate::history::CallLog;
 use crate::loading::load_alone;
 use crate::members::member_clusters;
-use crate::plugin_objects::{PluginObject, plugins};
+use crate::plugin_objects::PluginObject;
 use crate::plugins::{Revision, check_ceiling};
 use crate::replicas::Shards;
+use crate::rollout::KeyName;
 use crate::state::StateDir;
 use crate::tracking::{Key, Source};
 use crate::workers::wanted_sources;
-use oarlock_kube::api::RequestPath;
-use oarlock_kube::clusters::ApiRequest;
 
 /// Few enough for one member's share of the workers, so that no call is turned away as busy.
 const KEYS_AT_ONCE: usize = 2;
 /// How long to wait for the member registry, for the members and for each first list.
 const SYNC_TIMEOUT: Duration = Duration::from_secs(300);
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-
-/// What one key's reconcile would do.
-pub struct KeyDryRun {
-    pub key: Key,
-    pub planned: Vec<PlannedChange>,
-    pub outcome: Outcome,
-    pub has_touched_secret: bool,
-    enqueued: Vec<Key>,
-}
 
 pub struct DryRunHost {
     host: Host,
@@ -90,7 +79,10 @@ impl DryRunHost {
     }
 
     /// Runs every key once, and passes on each result in order.
-    pub async fn run(&mut self, mut each: impl FnMut(KeyDryRun) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    pub async fn run(
+        &mut self,
+        mut each: impl FnMut(KeyName, &DryReconcile) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         let mut sources = self.open_sources();
         // The controllers come last, because the other keys enqueue theirs.
         sources.sort_by_key(|source| !source.controller.name.is_empty());
@@ -110,9 +102,9 @@ impl DryRunHost {
             keys.sort_by(|a, b| a.name.cmp(&b.name));
             keys.dedup();
             let mut runs = futures::stream::iter(keys).map(|key| self.run_key(&source, key)).buffered(KEYS_AT_ONCE);
-            while let Some(mut dry_run) = runs.next().await {
+            while let Some((key, mut dry_run)) = runs.next().await {
                 enqueued.extend(std::mem::take(&mut dry_run.enqueued));
-                each(dry_run)?;
+                each(key.shown(), &dry_run)?;
             }
         }
         Ok(())
@@ -136,7 +128,7 @@ impl DryRunHost {
         let factory = self.host.source_factory();
         let mut opened = Vec::new();
         for wanted in wanted_sources(&self.revision, &grant, &clusters) {
-            match factory.open(&self.revision, &wanted) {
+            match factory.open(&self.revision, &self.revision, &wanted) {
                 Ok(source) => opened.push(source),
                 Err(error) => {
                     self.problems.push(format!("{} on {}: {error}", wanted.reconciled.resource, wanted.cluster.name))
@@ -146,34 +138,11 @@ impl DryRunHost {
         opened
     }
 
-    async fn run_key(&self, source: &Source, key: Key) -> KeyDryRun {
-        let mut client =
-            KeyClient::new(self.host.gateway.clone(), self.revision.clone(), key.clone()).waiting_for_watches();
-        let request = match client.read_own_object(source, &Default::default()).await {
-            Ok((_, request)) => request,
-            Err(error) => {
-                return KeyDryRun {
-                    key,
-                    planned: Vec::new(),
-                    outcome: Outcome::Retry(error.message),
-                    has_touched_secret: false,
-                    enqueued: Vec::new(),
-                };
-            }
-        };
-        let call_log = CallLog::of_reconcile(&request, 0);
-        let session = Session::new(Mode::DryRun(client, Default::default()), self.revision.config().limits.clone());
-        let Finished { outcome, mode, call_log, .. } =
-            session.reconcile(&*self.revision.program, request, call_log).await;
-        let Mode::DryRun(_, dry_run) = mode else { unreachable!("a session keeps its mode") };
+    async fn run_key(&self, source: &Source, key: Key) -> (Key, DryReconcile) {
+        let client = KeyClient::new(self.host.gateway.clone(), self.revision.clone(), key.clone());
+        let dry_run = client.waiting_for_watches().dry_reconcile(source, b"[]", Default::default(), 0).await;
         self.host.tracker.end_last_run(&key);
-        KeyDryRun {
-            key,
-            planned: dry_run.planned,
-            outcome,
-            has_touched_secret: call_log.has_touched_secret(),
-            enqueued: dry_run.enqueued,
-        }
+        (key, dry_run)
     }
 }
 
@@ -214,9 +183,8 @@ async fn object_spec(host: &Host, layout: &HubLayout, owner: &Owner, name: &str)
     let namespace =
         policy.tenant(owner).map_or(Some(&layout.system_namespace), |tenant| tenant.plugin_namespace.as_ref());
     let Some(namespace) = namespace else { return Ok(None) };
-    let request = ApiRequest::get(RequestPath::object(&plugins(), namespace, name, "")?);
-    let object: PluginObject = match host.clusters.hub.send(&request, None, Cluster::TIMEOUT).await {
-        Ok(reply) => serde_json::from_str(&reply.body)?,
+    let object = match PluginObject::get(&host.clusters.hub, namespace, name).await {
+        Ok(object) => object,
         Err(error) if error.class == ErrorClass::NotFound || error.reason == Reason::KindMissing => return Ok(None),
         Err(error) if error.class == ErrorClass::Denied && policy.config.oci_registries.is_empty() => return Ok(None),
         Err(error) => {

@@ -9,6 +9,6 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub use dry_run::{DryRunHost, KeyDryRun};
+pub use dry_run::DryRunHost;
 pub use layout::HubLayout;
 pub use run::{Election, Setup, run};

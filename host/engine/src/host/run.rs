@@ -22,6 +22,7 @@ use crate::admin::{self, Inspector};
 use crate::admission::{self, Admission};
 use crate::config::{ConfigFile, Policy};
 use crate::explain_port;
+use crate::gateway::MAX_SECOND_INSTANCES;
 use crate::loading::{Destination, Loader, MAX_DESCRIBING, follow_operator, follow_tenants};
 use crate::members::adoption;
 use crate::plugin_status::StatusWriter;
@@ -82,7 +83,9 @@ async fn run_until_signalled(setup: Setup, mut signals: LocalBoxStream<'_, ()>) 
         admin,
         explain,
     } = setup;
-    let sandbox = Sandbox::new(policy.config.workers.total + admission::MAX_REVIEWS_AT_ONCE + MAX_DESCRIBING)?;
+    let sandbox = Sandbox::new(
+        policy.config.workers.total + admission::MAX_REVIEWS_AT_ONCE + MAX_DESCRIBING + MAX_SECOND_INSTANCES,
+    )?;
     let shards = election.as_ref().map_or_else(Shards::alone, |election| Shards::shared(election.shards));
     let mut tasks = JoinSet::new();
     let options =
@@ -173,6 +176,7 @@ fn inspector(host: &Host, is_replica: bool, warnings: watch::Receiver<Vec<admin:
         metrics: host.metrics.clone(),
         policy: host.policy.clone(),
         accounts: host.gateway.accounts.clone(),
+        load_states: host.load_states.clone(),
         is_replica,
         warnings,
     }
@@ -188,7 +192,7 @@ fn destination(host: &Host, sandbox: Sandbox, state: StateDir, layout: &HubLayou
         hub: host.clusters.hub.clone(),
         cache: host.cache.clone(),
         system_namespace: layout.system_namespace.clone(),
-        load_states: Arc::default(),
+        load_states: host.load_states.clone(),
     }
 }
 

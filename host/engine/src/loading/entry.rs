@@ -24,6 +24,8 @@ pub struct Entry<Stamp> {
     pub attempt: Option<Arc<LoadProgress>>,
     pub load: Option<Load<Stamp>>,
     pub running: Option<Installed>,
+    /// The version that is loaded for a rollout.
+    pub candidate: Option<Installed>,
     /// The manifest of a sound file that may not start yet. The file is loaded again when it may.
     pub blocked: Option<Manifest>,
     /// When to try again after a fault that may pass, and how many of those there have been in a row.
@@ -34,6 +36,8 @@ pub struct Entry<Stamp> {
     pub problem: LogOnce<Problem>,
     /// Why the running revision is not in the state directory.
     pub not_kept: LogOnce<String>,
+    /// Why the last good version does not run.
+    pub not_restored: LogOnce<String>,
 }
 
 /// A load under way. Dropping it stops the load.
@@ -56,11 +60,13 @@ impl<Stamp> Entry<Stamp> {
             attempt: None,
             load: None,
             running: None,
+            candidate: None,
             blocked: None,
             retry_at: None,
             retries: 0,
             stop_at: None,
             not_kept: LogOnce::default(),
+            not_restored: LogOnce::default(),
             problem: LogOnce::default(),
         }
     }
@@ -99,6 +105,8 @@ impl<Stamp> Entry<Stamp> {
             problem: self.problem.current().cloned(),
             running: self.running.as_ref().map(|running| running.revision.clone()),
             image: self.running.as_ref().and_then(|running| running.image.clone()),
+            candidate: self.candidate.clone().and_then(|candidate| Some((candidate.revision, candidate.image?))),
+            not_restored: self.not_restored.current().cloned(),
         }
     }
 }

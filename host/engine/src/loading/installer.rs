@@ -1,6 +1,8 @@
 //! Keeps the loaded plugins in step with one origin. A bad entry never displaces a good revision, and a slow one holds
 //! up no other.
 
+mod candidates;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use super::load::{Destination, Installed, Loaded, Loads, Turn};
 use super::origin::{Entries, PluginOrigin, Wanted};
 use crate::manifest::Manifest;
 use crate::oci::RegistryFailure;
+use crate::plugin_objects::Role;
 use crate::plugins::{
     LoadProgress, LoadStage, OriginId, OriginStatus, Precedence, Problem, Provider, Refusal, RefusedKind, Revision,
     check_ceiling,
@@ -68,6 +71,7 @@ impl<O: PluginOrigin> Installer<O> {
         let mut first = Some((BTreeSet::from_iter(self.entries.keys().cloned()), on_loaded));
         loop {
             self.stop_untrusted();
+            needs_tidying |= self.follow_rollouts();
             self.start_due_loads();
             if !self.is_loading_any(&self.successors) {
                 self.successors.clear();
@@ -131,6 +135,8 @@ impl<O: PluginOrigin> Installer<O> {
         }
 
         self.established.extend(established);
+        // Before any load starts, so that a candidate which is to run all keys is not loaded again for that.
+        let has_dropped = self.follow_rollouts();
         let mut gone = std::mem::take(&mut self.entries);
         self.entries.extend(listed.iter().filter_map(|(name, _)| gone.remove_entry(name)));
         for name in gone.keys() {
@@ -148,8 +154,8 @@ impl<O: PluginOrigin> Installer<O> {
             }
             let attempt = Some((stamp.clone(), limits.clone()));
             if entry.tried != attempt && !is_incomplete {
-                *entry =
-                    Entry { tried: attempt, running: entry.running.take(), stop_at: entry.stop_at, ..Entry::new() };
+                let (running, candidate) = (entry.running.take(), entry.candidate.take());
+                *entry = Entry { tried: attempt, running, candidate, stop_at: entry.stop_at, ..Entry::new() };
                 if entry.running.is_none() && self.loads.origin.restores_first(&name) {
                     entry.retry_at = Some(Instant::now());
                     self.start_load(&name, Wanted::LastGood);
@@ -164,7 +170,7 @@ impl<O: PluginOrigin> Installer<O> {
         }
         let established = self.established.len();
         self.established.retain(|name| self.entries.contains_key(name));
-        !gone.is_empty() || self.established.len() < established
+        has_dropped || !gone.is_empty() || self.established.len() < established
     }
 
     /// Loads the entries again whose retry is due, or that nothing blocks any more.
@@ -223,13 +229,16 @@ impl<O: PluginOrigin> Installer<O> {
             if is_current {
                 entry.stop_at = entry.stop_at.map(|_| Instant::now());
                 self.refuse(name, &mut entry, Problem { error, is_pull_failure });
-            } else if entry.not_kept.is_new(error.clone()) {
+            } else if entry.not_restored.is_new(error.clone()) {
                 let (file, tenant) = (self.loads.origin.label(name), self.id.owner.tenant());
                 tracing::warn!(file, tenant, error, "cannot restore the last good version");
             }
         }
         // Other replicas may have got further with an object than this one.
-        let may_be_behind = entry.running.as_ref().is_none_or(|running| has_failed && running.image.is_some());
+        let may_be_behind = entry
+            .running
+            .as_ref()
+            .is_none_or(|running| running.image.is_some() && (has_failed || self.loads.origin.stages_versions(name)));
         let needs_last_good = is_current && may_be_behind && self.established.contains(name);
         self.entries.insert(name.into(), entry);
         self.stop_untrusted();
@@ -248,6 +257,10 @@ impl<O: PluginOrigin> Installer<O> {
     ) -> anyhow::Result<()> {
         let new = match (loaded?, &mut entry.running) {
             (Loaded::New(new), _) => new,
+            // This replica has missed a version in between, so what it runs has to earn its keys again.
+            (Loaded::Unchanged(Some(image)), Some(running)) if self.is_behind(name, running, &image) => {
+                Installed { revision: running.revision.clone(), image: Some(image) }
+            }
             (Loaded::Unchanged(image), Some(running)) => {
                 running.image = image;
                 let revision = running.revision.clone();
@@ -263,6 +276,12 @@ impl<O: PluginOrigin> Installer<O> {
             entry.blocked = Some(new.revision.manifest.clone());
             return vetted;
         }
+        if !matches!(self.role_of(name, &new), Role::Stable) {
+            self.log_load(name, &new, "new version loaded for a rollout");
+            entry.candidate = Some(new);
+            entry.problem.clear();
+            return Ok(());
+        }
         // Before it runs, so that a restart cannot fall back on a revision older than one that has done work.
         self.keep_good(name, stamp, entry, &new.revision).await;
         self.start(name, entry, new, "plugin loaded")?;
@@ -277,6 +296,7 @@ impl<O: PluginOrigin> Installer<O> {
             (Loaded::New(new), _) => {
                 check_name(name, &new)?;
                 self.start(name, entry, new, "last good version restored")?;
+                entry.not_restored.clear();
             }
             (Loaded::Unchanged(image), Some(running)) => running.image = image,
             (Loaded::Unchanged(_) | Loaded::Nothing, _) => {}
@@ -357,9 +377,15 @@ impl<O: PluginOrigin> Installer<O> {
     }
 
     fn start(&self, name: &OsStr, entry: &mut Entry<O::Stamp>, new: Installed, message: &str) -> anyhow::Result<()> {
-        let Installed { revision, image } = &new;
+        let staged = entry.candidate.as_ref().and_then(|candidate| self.staged(name, candidate, &new));
+        self.loads.destination.plugins.install_with_candidate(new.revision.clone(), staged, self.provider(name))?;
+        self.log_load(name, &new, message);
+        entry.running = Some(new);
+        Ok(())
+    }
+
+    fn log_load(&self, name: &OsStr, Installed { revision, image }: &Installed, message: &str) {
         let (plugin, tenant) = (&*revision.plugin, self.id.owner.tenant());
-        self.loads.destination.plugins.install(revision.clone(), self.provider(name))?;
         self.loads.destination.metrics.count_load(&self.id.owner, "loaded");
         tracing::info!(
             plugin,
@@ -373,8 +399,6 @@ impl<O: PluginOrigin> Installer<O> {
         for warning in &revision.manifest.warnings {
             tracing::warn!(plugin, tenant, warning, "plugin warns");
         }
-        entry.running = Some(new);
-        Ok(())
     }
 
     fn refuse(&self, name: &OsStr, entry: &mut Entry<O::Stamp>, mut problem: Problem) {
@@ -409,7 +433,7 @@ impl<O: PluginOrigin> Installer<O> {
     }
 
     async fn tidy_store(&self) {
-        let running = || self.entries.values().filter_map(|entry| entry.running.as_ref());
+        let running = || self.entries.values().flat_map(|entry| entry.running.iter().chain(&entry.candidate));
         let digests = running().map(|running| running.revision.digest.clone()).collect();
         let unstarted = self.entries.values().filter(|entry| entry.is_unstarted());
         self.loads.origin.store().tidy(self.established.clone(), digests, unstarted.count()).await;

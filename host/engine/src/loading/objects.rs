@@ -19,7 +19,7 @@ use super::pull::{Pull, Pulled};
 use super::store::PluginStore;
 use crate::config::{Config, ObjectSpec, OciRegistry, VerifiedImage};
 use crate::oci::{Digest, Reference};
-use crate::plugin_objects::{KIND, NamespaceState, ObjectState, PluginObject};
+use crate::plugin_objects::{KIND, NamespaceState, ObjectState, PluginObject, Role};
 use crate::plugins::{EntryState, LoadProgress, OriginId, RefusedKind};
 
 const PULLS_AT_ONCE: usize = 8;
@@ -35,6 +35,9 @@ pub struct Stamp {
     registry: Option<OciRegistry>,
     /// Set only if that is another, so that a load is not repeated when it has become the last good one.
     earlier_registry: Option<Option<OciRegistry>>,
+    /// The version that a rollout starts from.
+    stable: Option<Digest>,
+    is_rolled_back: bool,
 }
 
 #[derive(Default)]
@@ -82,6 +85,8 @@ impl Objects {
                 .map(|(image, _)| entry_for(image))
                 .filter(|earlier| *earlier != registry),
             registry,
+            stable: object.stable_digest(),
+            is_rolled_back: object.rolled_back().is_some(),
         }
     }
 
@@ -168,7 +173,17 @@ impl PluginOrigin for Objects {
 
     fn restores_first(&self, entry: &OsStr) -> bool {
         let Some(object) = self.listed.lock().objects.get(entry).cloned() else { return false };
-        object.last_good().is_some_and(|(last_good, _)| object.wanted_image().ok() != Some(last_good))
+        // The keys that a rollout has given to its new version must not run in the old one first.
+        let is_in_rollout = object.active_rollout().is_some() && object.wanted_digest().is_some();
+        !is_in_rollout && object.last_good().is_some_and(|(last_good, _)| object.wanted_image().ok() != Some(last_good))
+    }
+
+    fn role_of(&self, entry: &OsStr, image: &VerifiedImage) -> Role {
+        self.listed.lock().objects.get(entry).map_or(Role::Unwanted, |object| object.role_of(&image.reference))
+    }
+
+    fn stages_versions(&self, entry: &OsStr) -> bool {
+        self.listed.lock().objects.get(entry).is_some_and(|object| object.stable_digest().is_some())
     }
 
     async fn fetch(
@@ -179,10 +194,16 @@ impl PluginOrigin for Objects {
         progress: &LoadProgress,
     ) -> anyhow::Result<Option<Pulled>> {
         let Some(object) = self.listed.lock().objects.get(entry).cloned() else { return Ok(None) };
-        let is_ahead = |(_, generation): &(Reference, i64)| {
-            running.is_none_or(|own| object.order_of(own.generation) < *generation)
+        let is_ahead = |(last_good, generation): &(Reference, i64)| {
+            running.is_none_or(|own| {
+                let is_unproven = matches!(object.role_of(&own.reference), Role::Candidate { .. } | Role::Unwanted)
+                    && object.stable_digest().is_some();
+                object.order_of(own.generation) < *generation
+                    || (is_unproven && own.reference.digest != last_good.digest)
+            })
         };
         let (reference, generation) = match wanted {
+            Wanted::Current(_) if object.rolled_back().is_some() => return Ok(None),
             Wanted::Current(_) => (object.wanted_image()?, object.metadata.generation),
             Wanted::LastGood => match object.last_good().filter(is_ahead) {
                 Some(last_good) => last_good,

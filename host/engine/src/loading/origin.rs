@@ -8,6 +8,7 @@ use oarlock_common::{Backoff, Quota, Size};
 use super::files::PluginFile;
 use super::store::PluginStore;
 use crate::config::VerifiedImage;
+use crate::plugin_objects::Role;
 use crate::plugins::{EntryState, LoadProgress, OriginId, RefusedKind};
 
 /// A changing set of named entries, each of which holds one plugin's bytes. An origin runs nothing.
@@ -51,6 +52,16 @@ pub trait PluginOrigin: Send + Sync + 'static {
 
     /// Whether an entry of which nothing runs should get its last good version first, because what it has now may take long.
     fn restores_first(&self, _entry: &OsStr) -> bool {
+        false
+    }
+
+    /// What an image that an entry has loaded is to do.
+    fn role_of(&self, _entry: &OsStr, _image: &VerifiedImage) -> Role {
+        Role::Stable
+    }
+
+    /// Whether an entry's last good version must run whatever it has now, because new versions need a rollout.
+    fn stages_versions(&self, _entry: &OsStr) -> bool {
         false
     }
 

@@ -14,7 +14,7 @@ use tokio::sync::Semaphore;
 use super::artifact_cache::ArtifactCache;
 use crate::config::{OciRegistry, Policy, VerifiedImage};
 use crate::oci::{Artifact, Client, Digest, Login, Reference, RegistryFailure, Signature};
-use crate::plugin_objects::{PluginObject, Resolved, patch_status, plugins};
+use crate::plugin_objects::{PluginObject, Resolved, patch_status};
 use crate::plugins::{LoadProgress, LoadStage};
 
 /// For all the requests of one pull together.
@@ -104,9 +104,7 @@ impl Pull<'_> {
         let PluginObject { metadata, spec, .. } = self.object;
         let unrecorded = |error| RegistryFailure(format!("cannot record the digest of its tag: {error}"));
         for _ in 0..MAX_CONFLICTS {
-            let request = ApiRequest::get(RequestPath::object(&plugins(), &metadata.namespace, &metadata.name, "")?);
-            let reply = self.hub.send(&request, None, Cluster::TIMEOUT).await.map_err(unrecorded)?;
-            let live: PluginObject = serde_json::from_str(&reply.body)?;
+            let live = PluginObject::get(self.hub, &metadata.namespace, &metadata.name).await.map_err(unrecorded)?;
             if live.spec.image != spec.image {
                 // The watch is about to deliver that edit, and its load replaces this one.
                 return std::future::pending().await;

@@ -1,7 +1,7 @@
 //! A `Plugin`, as far as the host reads it.
 
 use anyhow::Context;
-use oarlock_common::Result;
+use oarlock_common::{Error, Result};
 use oarlock_kube::api::{RequestPath, Resource};
 use oarlock_kube::clusters::{ApiRequest, Cluster};
 use serde::Deserialize;
@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::status::Status;
 use crate::oci::{Digest, Reference};
+use crate::rollout::Annotations;
 
 pub const API_VERSION: &str = "oarlock.dev/v1alpha1";
 pub const KIND: &str = "Plugin";
@@ -34,6 +35,7 @@ pub struct Metadata {
     pub uid: String,
     pub generation: i64,
     pub resource_version: String,
+    pub annotations: Annotations,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,6 +46,8 @@ pub struct Spec {
     /// Left as text, because a tree of it could take many times the memory.
     pub settings: Option<Box<RawValue>>,
     pub paused: bool,
+    /// Left as text, so that a mistake in it is this object's alone.
+    pub rollout: Option<Box<RawValue>>,
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -52,6 +56,13 @@ pub struct SecretName {
 }
 
 impl PluginObject {
+    /// Reads it from the server.
+    pub async fn get(hub: &Cluster, namespace: &str, name: &str) -> Result<Self> {
+        let request = ApiRequest::get(RequestPath::object(&plugins(), namespace, name, "")?);
+        let reply = hub.send(&request, Some(&plugins()), Cluster::TIMEOUT).await?;
+        serde_json::from_str(&reply.body).map_err(|error| Error::invalid(format!("{KIND} {namespace}/{name}: {error}")))
+    }
+
     /// The digest that the tag of today's `spec.image` has been resolved to.
     pub fn resolved_digest(&self) -> Option<Digest> {
         let resolved = self.status.resolved.as_ref().filter(|resolved| resolved.image == self.spec.image)?;

@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use crate::replicas::Shard;
+use crate::rollout::{Progress, RolloutStatus};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -16,6 +17,7 @@ pub struct Status {
     pub resolved: Option<Resolved>,
     pub conditions: Vec<Condition>,
     pub failing: Failing,
+    pub rollout: Option<RolloutStatus>,
     #[serde(rename = "missingRBAC")]
     pub missing_rbac: Option<Vec<MissingRbac>>,
     #[serde(deserialize_with = "readable_reports")]
@@ -90,6 +92,7 @@ pub struct ShardReport {
     pub reason: String,
     pub message: String,
     pub running: Option<Running>,
+    pub rollout: Option<Progress>,
     pub failing: Failing,
     #[serde(rename = "missingRBAC")]
     pub missing_rbac: Vec<MissingRbac>,

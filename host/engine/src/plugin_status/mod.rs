@@ -6,6 +6,7 @@ mod events;
 mod left_finalizers;
 mod missing_rbac;
 mod report;
+mod rollout;
 mod summary;
 mod writer;
 

@@ -10,6 +10,7 @@ use super::missing_rbac::Finding;
 use super::summary::{MAX_KEYS, MAX_WATCHES, State, first};
 use crate::plugin_objects::{Failing, FailingKey, FailingWatch, PluginObject, Running};
 use crate::plugins::{EntryState, LoadStage};
+use crate::rollout::{KeyName, Release, RolloutStatus};
 use crate::tracking::{Failure, Key, Source, Tracker};
 
 const MAX_MESSAGE_BYTES: usize = 8192;
@@ -41,10 +42,11 @@ impl Work {
         });
         let keys = first(order, MAX_KEYS).into_iter().flatten().map(|(.., position)| {
             let (key, failure) = &self.failures[position];
+            let KeyName { cluster, key, controller } = key.shown();
             FailingKey {
-                cluster: key.cluster().to_string(),
-                key: format!("{} {}", key.controller.kind, key.name),
-                controller: key.controller_name().map(Into::into),
+                cluster,
+                key,
+                controller,
                 outcome: failure.outcome.into(),
                 reason: failure.reason.as_ref().map(ToString::to_string),
                 error: failure.message.clone(),
@@ -86,6 +88,15 @@ pub fn running(entry: &EntryState) -> Option<Running> {
     })
 }
 
+/// The version that `spec` names, if that is loaded for a rollout, and so is the one that the rollout starts from.
+pub fn candidate(object: &PluginObject, entry: &EntryState) -> Option<Release> {
+    let (revision, image) = entry.candidate.as_ref()?;
+    let digest = object.wanted_digest().filter(|wanted| image.reference.digest.as_ref() == Some(wanted))?;
+    let is_ready = object.needs_rollout(&digest) && entry.image.as_ref()?.reference.digest == object.stable_digest();
+    let (version, image) = (revision.manifest.version.to_string(), image.reference.to_string());
+    is_ready.then(|| Release { version, image, digest: digest.to_string() })
+}
+
 /// The message for a stage that a load has reached, if that is worth telling.
 pub fn describe_stage(stage: LoadStage, image: &str) -> Option<(State, String)> {
     match stage {
@@ -104,7 +115,19 @@ pub fn state(object: &PluginObject, entry: &EntryState, lacking: &[Finding], war
         .is_some_and(|running| object.wanted_image().is_ok_and(|wanted| wanted == running.reference));
     let version = entry.running.as_ref().map(|revision| &revision.manifest.version);
     let meanwhile = version.map(|version| format!("Version {version} still runs. ")).unwrap_or_default();
+    let needs_rollout = object.wanted_digest().is_some_and(|wanted| object.needs_rollout(&wanted)) && !runs_spec;
+    let mistake = object.rollout_spec().and_then(Result::err);
     let (state, message) = match (&entry.problem, &entry.running) {
+        _ if let Some(RolloutStatus { to, step, message, .. }) = object.rolled_back() => {
+            let again = "It is tried again when `spec` changes";
+            (
+                State::RolledBack,
+                format!("{meanwhile}Version {} was rolled back at step {step}: {message}\n{again}", to.version),
+            )
+        }
+        _ if let Some(error) = mistake.as_ref().filter(|_| needs_rollout) => {
+            (State::Refused, format!("{meanwhile}{image} cannot be rolled out: {error:#}"))
+        }
         (Some(problem), ..) => {
             let (state, how) = if problem.is_pull_failure {
                 (State::PullFailed, "cannot be pulled")
@@ -119,12 +142,25 @@ pub fn state(object: &PluginObject, entry: &EntryState, lacking: &[Finding], war
         }
         (None, Some(revision)) if runs_spec => {
             let version = &revision.manifest.version;
-            let warnings = revision.manifest.warnings.iter().map(String::as_str).chain(warnings.iter().copied());
+            let mistake = mistake.map(|error| format!("{error:#}"));
+            let warnings =
+                revision.manifest.warnings.iter().chain(&mistake).map(String::as_str).chain(warnings.iter().copied());
             let warnings = String::from_iter(warnings.map(|warning| format!(". Warning: {warning}")));
             match lacking.first() {
                 _ if revision.config().paused => (State::Paused, format!("version {version} is loaded, and paused")),
                 Some(finding) => (State::MissingRbac, format!("version {version} runs, but {}", finding.summary)),
                 None => (State::Running, format!("version {version} runs{warnings}")),
+            }
+        }
+        (None, _) if let Some(error) = entry.not_restored.as_ref().filter(|_| needs_rollout) => {
+            let remedy = "Without `spec.rollout`, the new version runs at once";
+            (State::PullFailed, format!("the version that the rollout starts from cannot be loaded: {error}\n{remedy}"))
+        }
+        (None, Some(old)) if let Some(new) = candidate(object, entry) => {
+            let both = format!("version {} runs, and {} is being rolled out", old.manifest.version, new.version);
+            match lacking.first() {
+                Some(finding) => (State::MissingRbac, format!("{both}, but {}", finding.summary)),
+                None => (State::RollingOut, both),
             }
         }
         _ => {

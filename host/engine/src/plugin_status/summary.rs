@@ -2,6 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use jiff::Timestamp;
+
+use super::rollout;
 use crate::plugin_objects::{Condition, Failing, PluginObject, ShardReport, Status};
 
 pub const READY: &str = "Ready";
@@ -15,12 +18,14 @@ const MAX_RBAC_CLUSTERS: usize = 4;
 pub enum State {
     Refused,
     PullFailed,
+    RolledBack,
     Pulling,
     Compiling,
     Pending,
     #[strum(serialize = "MissingRBAC")]
     MissingRbac,
     Paused,
+    RollingOut,
     Running,
 }
 
@@ -30,11 +35,11 @@ impl State {
     }
 
     pub fn is_ready(self) -> bool {
-        matches!(self, Self::Paused | Self::Running)
+        matches!(self, Self::Paused | Self::RollingOut | Self::Running)
     }
 
     pub fn is_fault(self) -> bool {
-        matches!(self, Self::Refused | Self::PullFailed | Self::MissingRbac)
+        matches!(self, Self::Refused | Self::PullFailed | Self::RolledBack | Self::MissingRbac)
     }
 
     fn runs_spec(self) -> bool {
@@ -43,13 +48,13 @@ impl State {
 }
 
 impl Status {
-    pub(super) fn ready(&self) -> Option<&Condition> {
+    pub fn ready(&self) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.r#type == READY)
     }
 }
 
 /// Returns the object's status with this replica's report in it. `now` is for a condition that changes.
-pub fn merge(object: &PluginObject, own: ShardReport, now: &str) -> Status {
+pub fn merge(object: &PluginObject, own: ShardReport, of_rollout: &rollout::Own, now: Timestamp) -> Status {
     let mut status = object.status.clone();
     let count = own.of;
     let mut reports = status.shards.take().unwrap_or_default();
@@ -63,6 +68,9 @@ pub fn merge(object: &PluginObject, own: ShardReport, now: &str) -> Status {
     status.resolved = status.resolved.filter(|resolved| resolved.image == object.spec.image);
     status.observed_generation = object.metadata.generation;
     advance_version(object, &reports, &mut status);
+    let is_whole = reports.iter().all(|report| report.observed_generation == object.metadata.generation)
+        && reports.iter().map(|report| report.held.len()).sum::<usize>() == count as usize;
+    rollout::merge(object, &mut status, of_rollout, is_whole.then_some(&reports), now);
     let keys = reports.iter().flat_map(|report| report.failing.keys.iter().flatten());
     let watches = reports.iter().flat_map(|report| report.failing.watches.iter().flatten());
     status.failing = Failing {
@@ -80,7 +88,7 @@ pub fn merge(object: &PluginObject, own: ShardReport, now: &str) -> Status {
         status: is_ready.into(),
         reason: state.to_string(),
         message,
-        last_transition_time: since.or(Some(now.into())),
+        last_transition_time: since.or(Some(now.strftime("%FT%TZ").to_string())),
         observed_generation: object.metadata.generation,
     };
     match status.conditions.iter_mut().find(|condition| condition.r#type == READY) {
@@ -106,9 +114,11 @@ pub fn first<T: Ord>(items: impl IntoIterator<Item = T>, max: usize) -> Option<V
 /// Makes the latest version that any replica runs the last good one. It never goes back, nor is it cleared.
 fn advance_version(object: &PluginObject, reports: &[ShardReport], status: &mut Status) {
     let order = |report: &ShardReport| {
-        let is_current =
-            report.observed_generation == object.metadata.generation && State::of(&report.reason).runs_spec();
-        Some((is_current, object.order_of(report.running.as_ref()?.generation)))
+        let running = report.running.as_ref()?;
+        let is_current = report.observed_generation == object.metadata.generation
+            && State::of(&report.reason).runs_spec()
+            && object.wanted_digest().is_none_or(|wanted| wanted.to_string() == running.digest);
+        Some((is_current, object.order_of(running.generation)))
     };
     let latest = reports.iter().max_by_key(|report| order(report));
     let Some((running, (is_current, generation))) =
@@ -160,7 +170,7 @@ mod tests {
     }
 
     fn shown(object: &mut PluginObject, own: ShardReport) -> (String, Option<&str>) {
-        object.status = merge(object, own, "now");
+        object.status = merge(object, own, &Default::default(), Timestamp::now());
         (object.status.ready().unwrap().reason.clone(), object.status.image.as_deref())
     }
 
@@ -202,14 +212,21 @@ mod tests {
                 };
                 reports = held.iter().filter(|held| !held.is_empty()).map(with_keys).collect();
                 random.shuffle(&mut reports);
-                reports.iter().for_each(|own| object.status = merge(&object, own.clone(), "then"));
+                reports
+                    .iter()
+                    .for_each(|own| object.status = merge(&object, own.clone(), &Default::default(), Timestamp::MIN));
             }
             let count = reports[0].of;
             let expected = (0..3).flat_map(|number| (0..count).map(move |shard| format!("{number}-{shard}")));
             let keys = object.status.failing.keys.iter().flatten().map(|key| key.key.clone());
             assert_eq!(Vec::from_iter(keys), Vec::from_iter(expected.take(MAX_KEYS)), "seed {seed}");
             assert_eq!(object.status.failing.count, 3 * count, "seed {seed}");
-            assert!(reports.into_iter().all(|own| merge(&object, own, "later") == object.status), "seed {seed}");
+            assert!(
+                reports
+                    .into_iter()
+                    .all(|own| merge(&object, own, &Default::default(), Timestamp::MAX) == object.status),
+                "seed {seed}"
+            );
         }
     }
 }

@@ -16,16 +16,17 @@ use super::events::Event;
 use super::left_finalizers;
 use super::missing_rbac::RbacCheck;
 use super::report::{self, Work};
+use super::rollout;
 use super::summary::{self, State};
 use crate::admin::view::Warning;
 use crate::plugin_objects::{LoadStates, Metadata, NamespaceState, PluginObject, ShardReport, Status, patch_status};
-use crate::plugins::{EntryState, LoadStage, LoadedPlugins, Problem, Revision};
+use crate::plugins::{Candidate, EntryState, LoadStage, LoadedPlugins, Problem, Revision};
 use crate::replicas::{Shard, Shards};
 use crate::tracking::{Source, Tracker};
 
 /// The pause between two rounds, in each of which an object is written once at most.
 const INTERVAL: Duration = Duration::from_millis(500);
-/// The least time between two writes, if only the failing keys have changed or the first was refused.
+/// The least time between two writes, if only counts or the failing keys have changed or the first was refused.
 const SLOW_INTERVAL: Duration = Duration::from_secs(5);
 /// How often the failing keys are looked for, which takes a pass over all keys.
 const WORK_INTERVAL: Duration = Duration::from_secs(2);
@@ -59,7 +60,8 @@ struct FollowedObject {
     /// When a write last failed for a cause that may last.
     refused_at: Option<Instant>,
     rbac: RbacCheck,
-    events: TokenBucket,
+    /// For normal Events and for warnings, so that the steps of a rollout cannot crowd out its rollback.
+    events: [TokenBucket; 2],
     /// The Events about the stages of its latest image.
     announced: Vec<Event>,
     failures_announced: TokenBucket,
@@ -146,9 +148,10 @@ impl StatusWriter {
         round: &Round,
     ) {
         let Some(report) = self.report(object, entry, own, round) else { return };
-        let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
-        let (old, new) = (&object.status, summary::merge(object, report.clone(), &now));
-        let is_urgent = without_failures(&new) != without_failures(old);
+        let differences = self.candidate_of(object, entry).map(|it| it.attempt.differences()).unwrap_or_default();
+        let of_rollout = rollout::Own { candidate: report::candidate(object, entry), differences };
+        let (old, new) = (&object.status, summary::merge(object, report, &of_rollout, jiff::Timestamp::now()));
+        let is_urgent = without_counts(&new) != without_counts(old);
         let is_long_ago = |at: Option<Instant>| at.is_none_or(|at| at.elapsed() >= SLOW_INTERVAL);
         let is_due = (is_urgent || is_long_ago(own.written_at)) && is_long_ago(own.refused_at);
         if new == *old
@@ -179,10 +182,19 @@ impl StatusWriter {
         }
         own.written_at = Some(Instant::now());
         for event in own.events_for(object, entry, &new, round.held.contains(&Shards::FIRST)) {
-            if own.events.take(1, EVENTS_PER_MINUTE_AND_OBJECT, Duration::from_secs(60)).is_ok() {
+            if own.events[usize::from(event.is_warning)]
+                .take(1, EVENTS_PER_MINUTE_AND_OBJECT, Duration::from_secs(60))
+                .is_ok()
+            {
                 event.send(&self.clusters.hub, &object.metadata).await;
             }
         }
+    }
+
+    /// The candidate of the rollout that the object's status is about.
+    fn candidate_of(&self, object: &PluginObject, entry: &EntryState) -> Option<Arc<Candidate>> {
+        let (rollout, candidate) = (object.active_rollout()?, self.plugins.candidate(&entry.running.as_ref()?.plugin)?);
+        (candidate.plan.attempt.number == rollout.attempt && !candidate.attempt.is_withdrawn()).then_some(candidate)
     }
 
     /// None until the RBAC of a revision that has just started is checked.
@@ -197,7 +209,10 @@ impl StatusWriter {
         let id = entry.running.as_ref().map(|revision| &revision.plugin);
         let work = id.and_then(|id| round.work.get(id)).unwrap_or(&idle);
         own.work = entry.running.clone().map(|revision| (revision, work.sources.clone()));
-        let lacking = match &entry.running {
+        let survey = self.candidate_of(object, entry).and_then(|candidate| candidate.attempt.survey.lock().clone());
+        let survey =
+            survey.filter(|survey| survey.held == round.held && survey.generation == object.metadata.generation);
+        let lacking = match entry.candidate.as_ref().map(|(revision, _)| revision).or(entry.running.as_ref()) {
             Some(revision) => own.rbac.update(&self.clusters, revision, work.forbidding_clusters())?,
             None => Vec::new(),
         };
@@ -212,6 +227,7 @@ impl StatusWriter {
             reason: state.to_string(),
             message,
             running: report::running(entry),
+            rollout: survey.map(|survey| survey.progress),
             failing: work.failing(),
             missing_rbac: lacking.into_iter().map(|finding| finding.missing).collect(),
         })
@@ -253,6 +269,7 @@ impl FollowedObject {
         if before != after && (state.is_ready() || state.is_fault()) {
             events.push(Event { is_warning: state.is_fault(), reason: reason.clone(), message: message.clone() });
         }
+        events.extend(rollout::event(object, new));
         let failed_before = object.status.failing.keys.as_deref().unwrap_or_default();
         if let Some(key) = new.failing.keys.iter().flatten().find(|key| !failed_before.contains(key))
             && self.failures_announced.take(1, 1, Duration::from_secs(60)).is_ok()
@@ -268,8 +285,10 @@ impl FollowedObject {
     }
 }
 
-fn without_failures(status: &Status) -> Status {
+/// A status without what may change with every reconcile.
+fn without_counts(status: &Status) -> Status {
     let mut status = Status { failing: Default::default(), ..status.clone() };
+    rollout::remove_counts(&mut status);
     status.shards.iter_mut().flatten().for_each(|report| report.failing = Default::default());
     status
 }

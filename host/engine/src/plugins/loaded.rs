@@ -9,9 +9,11 @@ use anyhow::bail;
 use oarlock_common::Owner;
 use tokio::sync::watch;
 
+use super::candidate::Candidate;
 use super::load_progress::LoadProgress;
 use super::origin_status::{OriginStatus, Precedence, Refusal, RefusedKind};
 use super::revision::Revision;
+use crate::rollout::Plan;
 
 /// A place that plugins come from, such as one tenant's directory.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,9 +34,39 @@ pub struct Provider {
 pub struct Plugin {
     /// The revision that new reconciles use. Those under way keep the one that they started with.
     current: Arc<Revision>,
+    candidate: Option<Arc<Candidate>>,
     provider: Provider,
     /// Set once its provider has gone. It runs on for a moment, so that a renamed file can take it over.
     is_released: bool,
+}
+
+/// A revision that is being rolled out, and the keys that it is to run.
+pub(crate) type Staged = (Arc<Revision>, Plan);
+
+impl Plugin {
+    /// Returns whether anything has changed. A candidate that goes, and has not become the current one, is withdrawn.
+    fn set_candidate(&mut self, staged: Option<Staged>) -> bool {
+        let old = self.candidate.take();
+        let is_same = |old: &&Arc<Candidate>| {
+            staged.as_ref().is_some_and(|(revision, plan)| Arc::ptr_eq(revision, &old.revision) && *plan == old.plan)
+        };
+        if old.as_ref().filter(is_same).is_some() || (old.is_none() && staged.is_none()) {
+            self.candidate = old;
+            return false;
+        }
+        let attempt = match old {
+            Some(old) if staged.as_ref().is_some_and(|(_, plan)| plan.attempt == old.plan.attempt) => {
+                old.attempt.clone()
+            }
+            Some(old) if old.revision.digest != self.current.digest => {
+                old.attempt.withdraw();
+                Arc::default()
+            }
+            _ => Arc::default(),
+        };
+        self.candidate = staged.map(|(revision, plan)| Arc::new(Candidate { revision, plan, attempt }));
+        true
+    }
 }
 
 #[derive(Default)]
@@ -49,7 +81,23 @@ impl LoadedPlugins {
         self.by_id.borrow().get(id).map(|plugin| plugin.current.clone())
     }
 
-    /// Every revision that takes work, sorted by plugin.
+    pub(crate) fn candidate(&self, id: &str) -> Option<Arc<Candidate>> {
+        self.by_id.borrow().get(id)?.candidate.clone()
+    }
+
+    /// Each plugin's current revision, with its candidate.
+    pub(crate) fn with_candidates(&self) -> Vec<(Arc<Revision>, Option<Arc<Candidate>>)> {
+        self.by_id.borrow().values().map(|plugin| (plugin.current.clone(), plugin.candidate.clone())).collect()
+    }
+
+    /// Starts, changes or stops the rollout of a provider's plugin.
+    pub(crate) fn set_candidate(&self, id: &str, provider: &Provider, staged: Option<Staged>) {
+        self.by_id.send_if_modified(|by_id| {
+            by_id.get_mut(id).filter(|plugin| plugin.provider == *provider).is_some_and(|it| it.set_candidate(staged))
+        });
+    }
+
+    /// Each plugin's current revision, sorted by plugin.
     pub fn revisions(&self) -> Vec<Arc<Revision>> {
         self.by_id.borrow().values().map(|plugin| plugin.current.clone()).collect()
     }
@@ -66,6 +114,16 @@ impl LoadedPlugins {
 
     /// Makes a revision its plugin's current one. A plugin that the provider gave under another name is released.
     pub fn install(&self, revision: Arc<Revision>, provider: Provider) -> anyhow::Result<()> {
+        self.install_with_candidate(revision, None, provider)
+    }
+
+    /// Both come in one step, so that no key of the candidate runs in the other revision first.
+    pub(crate) fn install_with_candidate(
+        &self,
+        revision: Arc<Revision>,
+        staged: Option<Staged>,
+        provider: Provider,
+    ) -> anyhow::Result<()> {
         let mut result = Ok(());
         self.by_id.send_if_modified(|by_id| {
             result = check_takeover(by_id.get(&revision.plugin), &provider);
@@ -75,7 +133,10 @@ impl LoadedPlugins {
             for plugin in by_id.values_mut().filter(|plugin| plugin.provider == provider) {
                 plugin.is_released = true;
             }
-            by_id.insert(revision.plugin.clone(), Plugin { current: revision, provider, is_released: false });
+            let candidate = by_id.remove(&revision.plugin).and_then(|old| old.candidate);
+            let mut plugin = Plugin { current: revision, candidate, provider, is_released: false };
+            plugin.set_candidate(staged);
+            by_id.insert(plugin.current.plugin.clone(), plugin);
             true
         });
         result
@@ -174,7 +235,7 @@ impl LoadedPlugins {
 
 fn check_takeover(existing: Option<&Plugin>, provider: &Provider) -> anyhow::Result<()> {
     match existing {
-        Some(Plugin { current, provider: other, is_released: false }) if other != provider => {
+        Some(Plugin { current, provider: other, is_released: false, .. }) if other != provider => {
             bail!(
                 "{} already provides the plugin {}: remove one of the two, or rename one plugin",
                 other.label,

@@ -62,6 +62,10 @@ pub struct EntryState {
     pub running: Option<Arc<Revision>>,
     /// Where the running revision came from, unless that was a file.
     pub image: Option<VerifiedImage>,
+    /// The revision that is loaded for a rollout.
+    pub candidate: Option<(Arc<Revision>, VerifiedImage)>,
+    /// Why the last good version could not be loaded.
+    pub not_restored: Option<String>,
 }
 
 #[derive(Clone, PartialEq)]

@@ -42,6 +42,14 @@ pub enum Priority {
     Edit,
 }
 
+/// What a key is taken from the queue for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Real,
+    /// Only a dry run. It leaves the key's failures and the time at which it is due as they are.
+    DryRun,
+}
+
 /// When a key that has just run is to run again. A wake-up makes it run sooner in every case.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Requeue {
@@ -97,6 +105,8 @@ struct Entry {
     has_crashed: bool,
     /// Whether the run that is queued or under way only retries that crash.
     is_crash_retry: bool,
+    /// Whether the run under way is only a dry run.
+    is_dry_run: bool,
 }
 
 /// A snapshot of one key's state in the queue. The default is a key at rest.
@@ -194,14 +204,26 @@ impl<K: Work> Queue<K> {
         }
     }
 
+    /// Queues a dry run of a key, unless the key is queued, running or held.
+    pub fn wake_for_dry_run(&self, key: &K) {
+        let state = &mut *self.state.lock();
+        let entry = state.entries.entry(key.clone()).or_default();
+        if entry.ticket.is_none() && !entry.running && !entry.held {
+            state.tickets += 1;
+            (entry.ticket, entry.is_crash_retry) = (Some(state.tickets), false);
+            state.backlog.push(key.flow().groups(false), (key.clone(), state.tickets));
+            self.changed.notify_one();
+        }
+    }
+
     /// Waits for a key to run. The caller must [`finish`](Self::finish) it. For one consumer only.
-    pub async fn next(&self) -> K {
+    pub async fn next(&self) -> (K, Turn) {
         loop {
             let next_timer = {
                 let mut state = self.state.lock();
                 state.fire_timers();
-                if let Some(key) = state.start_one(&self.capacity) {
-                    return key;
+                if let Some(started) = state.start_one(&self.capacity) {
+                    return started;
                 }
                 state.timers.first_key_value().map(|(&(due, _), _)| due)
             };
@@ -289,7 +311,7 @@ impl<K: Work> QueueState<K> {
     }
 
     /// Takes the next queued key whose groups all have room, and marks it as running.
-    fn start_one(&mut self, capacity: &Capacity) -> Option<K> {
+    fn start_one(&mut self, capacity: &Capacity) -> Option<(K, Turn)> {
         loop {
             let has_room = |group: &ConcurrencyGroup| self.running.get(group).copied().unwrap_or(0) < capacity(group);
             let mut queues = [&mut self.edits, &mut self.backlog];
@@ -298,14 +320,18 @@ impl<K: Work> QueueState<K> {
             }
             let (key, ticket) = queues.into_iter().find_map(|queue| queue.pop(&has_room))?;
             let Some(entry) = self.entries.get_mut(&key).filter(|entry| entry.ticket == Some(ticket)) else { continue };
-            entry.wanted = None;
+            entry.is_dry_run = entry.wanted.take().is_none();
+            // Only a key that was queued for a dry run still has one. It is set again afterwards.
+            if let Some(timer) = entry.timer.take() {
+                self.timers.remove(&timer);
+            }
             entry.ticket = None;
             entry.running = true;
             self.starts += 1;
             for group in key.flow().groups(entry.is_crash_retry) {
                 *self.running.entry(group).or_default() += 1;
             }
-            return Some(key);
+            return Some((key, if entry.is_dry_run { Turn::DryRun } else { Turn::Real }));
         }
     }
 
@@ -319,6 +345,9 @@ impl<K: Work> QueueState<K> {
         }
         let Some(entry) = self.entries.get_mut(key) else { return };
         entry.running = false;
+        if entry.is_dry_run && !entry.forgotten {
+            return self.schedule(key, Duration::ZERO);
+        }
         entry.has_crashed = has_crashed;
         entry.failures = match requeue {
             Requeue::WithBackoff => entry.failures.saturating_add(1),

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use oarlock_common::ClusterName;
 use oarlock_kube::api::ObjectName;
 use oarlock_kube::clusters::ClusterId;
+use oarlock_sandbox::Outcome;
 
+use crate::rollout::KeyName;
 use crate::scheduler::{Flow, Work};
 
 /// One plugin reconciling one kind on one cluster: what controller-runtime would run as one controller.
@@ -49,6 +51,20 @@ impl Key {
 
     pub fn cluster(&self) -> &ClusterName {
         &self.controller.flow.cluster
+    }
+
+    /// As a Plugin's status names it.
+    pub fn shown(&self) -> KeyName {
+        KeyName {
+            cluster: self.cluster().to_string(),
+            key: format!("{} {}", self.controller.kind, self.name),
+            controller: self.controller_name().map(Into::into),
+        }
+    }
+
+    /// Whether an outcome is controller-runtime's `Requeue: true`, which backs off and is no failure.
+    pub fn is_plain_requeue(&self, outcome: &Outcome) -> bool {
+        matches!(outcome, Outcome::Retry(message) if message.is_empty()) && self.controller_name().is_some()
     }
 }
 

@@ -15,6 +15,7 @@ use super::cause::{Cause, ObjectVersion};
 use super::key::Key;
 use super::loops::WriteChain;
 use super::previous::Previous;
+use super::trial::Trial;
 use crate::plugin_metrics::KeyGauges;
 use crate::replicas::Shard;
 use crate::scheduler::Requeue;
@@ -101,6 +102,8 @@ pub struct KeyState {
     quiet_versions: HashMap<ObjectVersion, Instant>,
     pub applies: Applies,
     pub gauges: KeyGauges,
+    /// Set during a rollout, once the new version has run it.
+    pub(super) trial: Option<Trial>,
     /// Set until a reconcile succeeds.
     failure: Option<Arc<Failure>>,
     /// Reconciles in a row that asked to run again at once.
@@ -301,6 +304,7 @@ impl KeyState {
             || !self.gauges.is_empty()
             || !self.applies.is_empty()
             || self.failure.is_some()
+            || self.trial.is_some()
             || self.immediate_runs > 0
             || self.is_slowed
             || !self.left_shards.is_empty()

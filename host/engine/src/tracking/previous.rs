@@ -16,6 +16,9 @@ struct Version {
 }
 
 impl Previous {
+    /// The JSON for a key that takes its object as new.
+    pub const AS_NEW: &[u8] = b"[null]";
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

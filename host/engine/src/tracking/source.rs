@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use oarlock_common::{ClusterName, Error, Quota};
+use oarlock_common::{ClusterName, Error, Pacer, Quota};
 use oarlock_kube::api::field_values::first_value;
 use oarlock_kube::api::{FieldPath, Object, ObjectName, Projection};
 use oarlock_kube::cache::{RetainFilter, Watch};
@@ -15,6 +15,9 @@ use super::key_state::KEY_BYTES;
 use crate::manifest::WakeOn;
 use crate::plugins::Revision;
 use crate::replicas::{Shard, Shards};
+
+/// How many objects a scan takes from a store at a time.
+const SCAN_BATCH: usize = 64;
 
 /// The objects in one watch that a plugin reconciles, like the source of a controller's `For`.
 pub struct Source {
@@ -29,8 +32,11 @@ pub struct Source {
     /// Set while the member drains, if the plugin has finalizers. No object is then selected.
     pub is_draining: bool,
     pub shards: Arc<Shards>,
-    /// The manifest's `memberField`. It is set only where it matters: on the hub, with more than one shard.
+    pub sharding: Sharding,
+    /// The manifest's `memberField`.
     pub member_field: Option<FieldPath>,
+    /// Whether its revision is being rolled out, and so runs only some of its keys.
+    pub is_candidate: bool,
     pub wake_on: WakeOn,
     /// Whether its keys are also given their objects as those were before they changed.
     pub gives_previous: bool,
@@ -38,6 +44,43 @@ pub struct Source {
     pub key_quota: Quota,
     /// Set while some of its objects are no keys, because that quota had no room for them.
     pub overflow: Mutex<Option<Error>>,
+}
+
+/// What decides the shard of a key on the hub.
+#[derive(Clone)]
+pub enum Sharding {
+    Name,
+    /// The keys stay together, because they may enqueue each other.
+    Plugin,
+    /// The member that this field names.
+    Member(FieldPath),
+}
+
+/// Goes through a source's objects. It holds the store's lock only to take the next few.
+pub struct Scan<'a> {
+    source: &'a Source,
+    batch: std::vec::IntoIter<Arc<Object>>,
+    last: Option<ObjectName>,
+    pacer: Pacer,
+}
+
+impl Scan<'_> {
+    /// The next object that is a key.
+    pub async fn next(&mut self) -> Option<Arc<Object>> {
+        let Source { watch, retain, .. } = self.source;
+        loop {
+            if self.batch.len() == 0 {
+                let batch = Vec::from_iter(watch.read().objects_after(self.last.as_ref()).take(SCAN_BATCH).cloned());
+                self.last = Some(batch.last()?.name.clone());
+                self.batch = batch.into_iter();
+            }
+            let object = self.batch.next()?;
+            self.pacer.spend(retain.selection.cost(&object)).await;
+            if retain.matches(&object) {
+                return Some(object);
+            }
+        }
+    }
 }
 
 /// Which of a source's keys to queue.
@@ -64,11 +107,12 @@ pub(super) struct Judgement {
     pub left_shard: Option<Shard>,
     /// The JSON of the object before the change, if it was a key then and the source gives that.
     pub previous: Option<Vec<u8>>,
+    /// Whether the key is to be told of that. It is not while another version's source has the key.
+    pub gives_previous: bool,
 }
 
 impl Source {
-    /// The shard of a key. A member's keys stay together, with the hub keys that name it. Other hub keys spread by
-    /// name, unless they may enqueue each other.
+    /// The shard of a key. A member's keys stay together, with the hub keys that name it.
     pub fn shard(&self, name: &ObjectName, object: Option<&Object>) -> Shard {
         if self.shards.count == 1 {
             return Shards::FIRST;
@@ -76,14 +120,28 @@ impl Source {
         if let ClusterName::Member(member) = &self.controller.flow.cluster {
             return self.shards.of(member);
         }
-        if self.revision.manifest.has_controllers() {
-            return self.shards.of(&self.revision.plugin);
-        }
-        let named_member = self.member_field.as_ref().and_then(|field| first_value(object?, field));
+        let named_member = match &self.sharding {
+            Sharding::Plugin => return self.shards.of(&self.revision.plugin),
+            Sharding::Member(field) => object.and_then(|object| first_value(object, field)),
+            Sharding::Name => None,
+        };
         match named_member {
             Some(member) if !member.is_empty() => self.shards.of(&member),
             _ => self.shards.of(&name.to_string()),
         }
+    }
+
+    /// The field on which a key's shard depends, if there is one.
+    fn sharding_field(&self) -> Option<&FieldPath> {
+        let spreads_over_shards = self.shards.count > 1 && self.controller.flow.cluster.is_hub();
+        match &self.sharding {
+            Sharding::Member(field) if spreads_over_shards => Some(field),
+            _ => None,
+        }
+    }
+
+    pub fn scan(&self) -> Scan<'_> {
+        Scan { source: self, batch: Vec::new().into_iter(), last: None, pacer: self.watch.spec.pacer() }
     }
 
     /// Whether the plugin is to keep an object that is a key in order, and not to clean up after it.
@@ -119,18 +177,20 @@ impl Source {
     pub(super) fn judge(&self, name: &ObjectName, versions: &mut Versions) -> Option<Judgement> {
         let [old, new] = versions.passing(|object| self.retain.matches_unpacked(object));
         let [old_object, new_object] = [&old, &new].map(|version| version.as_ref().map(|version| version.object));
+        let gives_previous = self.gives_previous;
         let event = match (old, new) {
             (None, None) => return None,
             (_, Some(_)) if !self.wake_on.object => return None,
-            (None, Some(_)) => return Some(Judgement { event: KeyEvent::Entered, left_shard: None, previous: None }),
+            (None, Some(_)) => {
+                return Some(Judgement { event: KeyEvent::Entered, left_shard: None, previous: None, gives_previous });
+            }
             (Some(_), None) => KeyEvent::Left,
             (Some(old), Some(new)) => {
                 let selection = &self.retain.selection;
                 let is_changed = self.fields.sees_change(old, new)
                     || selection.matches_unpacked(old) != selection.matches_unpacked(new)
                     || self
-                        .member_field
-                        .as_ref()
+                        .sharding_field()
                         .is_some_and(|field| first_value(old.object, field) != first_value(new.object, field));
                 if !is_changed {
                     return None;
@@ -138,9 +198,9 @@ impl Source {
                 KeyEvent::Changed
             }
         };
-        let old_shard = self.member_field.as_ref().map(|_| self.shard(name, old_object));
+        let old_shard = self.sharding_field().map(|_| self.shard(name, old_object));
         let left_shard = old_shard.filter(|&shard| event == KeyEvent::Left || self.shard(name, new_object) != shard);
         let previous = versions.old.as_mut().filter(|_| self.gives_previous).map(|old| self.fields.of_unpacked(old));
-        Some(Judgement { event, left_shard, previous: previous.map(String::into_bytes) })
+        Some(Judgement { event, left_shard, previous: previous.map(String::into_bytes), gives_previous })
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use futures::future::BoxFuture;
 use oarlock_common::{ClusterName, Error, Pacer, Quota, Result};
-use oarlock_kube::cache::{Announcement, Cache, Change, Store, StoreId, StoreObserver, StorePart, WatchStatus};
+use oarlock_kube::cache::{Announcement, Cache, Change, Store, StoreObserver, StorePart, WatchStatus};
 use oarlock_kube::clusters::{ClusterObserver, Member};
 use oarlock_sandbox::Verb;
 use parking_lot::Mutex;
@@ -17,48 +17,19 @@ use super::cause::{Cause, ObjectVersion};
 use super::change_matcher::{ChangeMatcher, Versions};
 use super::dependency::{ChangeFilter, Dependency};
 use super::field_changes::FieldChanges;
-use super::key::{ControllerId, Key};
+use super::key::Key;
 use super::key_state::{Failure, KeyState, WriteEnd, WriteTarget};
 use super::loops::{LoopDetector, WriteChain};
 use super::previous::Previous;
 use super::source::{Judgement, KeyEvent, Source, WantedKeys};
-use crate::scheduler::{ConcurrencyGroup, Priority, Queue, Reads};
-
-/// How many objects a scan takes from a store at a time.
-const SCAN_BATCH: usize = 64;
+use super::source_index::Sources;
+use super::stage::{KeySources, Stage};
+use super::trial::{Trial, TrialState};
+use crate::rollout::Attempt;
+use crate::scheduler::{ConcurrencyGroup, Priority, Queue, Reads, Turn};
 
 /// What each source of a store has made of a change. See [`Source::judge`].
 type Judgements = Vec<(Arc<Source>, Option<Judgement>)>;
-
-/// The sources, by the watch that feeds them and by the controller that they belong to.
-#[derive(Default)]
-struct Sources {
-    by_store: HashMap<StoreId, Vec<Arc<Source>>>,
-    by_controller: HashMap<Arc<ControllerId>, Vec<Arc<Source>>>,
-}
-
-impl Sources {
-    fn new(sources: &[Arc<Source>]) -> Self {
-        let mut indexed = Self::default();
-        for source in sources {
-            indexed.by_store.entry(source.watch.id).or_default().push(source.clone());
-            indexed.by_controller.entry(source.controller.clone()).or_default().push(source.clone());
-        }
-        indexed
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Arc<Source>> {
-        self.by_controller.values().flatten()
-    }
-
-    fn contains(&self, source: &Arc<Source>) -> bool {
-        self.by_controller.get(&source.controller).into_iter().flatten().any(|held| Arc::ptr_eq(held, source))
-    }
-
-    fn of_key(&self, key: &Key) -> Option<&Arc<Source>> {
-        self.by_controller.get(&key.controller)?.iter().find(|source| source.watch.spec.covers(&key.name))
-    }
-}
 
 /// Everything that decides whom a change wakes. It is under one lock.
 #[derive(Default)]
@@ -82,11 +53,24 @@ fn charge(keys: &mut HashMap<Key, KeyState>, source: &Source, key: &Key) -> Resu
     }
 }
 
+/// What a change means for a source's key. A candidate's source wakes only the keys that it runs. The stable one wakes
+/// all, so that none is missed when it changes hands.
+fn judge(source: &Source, of_key: &KeySources, change: &Change, versions: &mut Versions) -> Option<Judgement> {
+    let mut judgement = source.judge(change.name, versions)?;
+    let object = change.new.or(change.old);
+    let runs_key =
+        of_key.goes_to_candidate(change.name, object, judgement.event == KeyEvent::Left) == source.is_candidate;
+    judgement.gives_previous &= runs_key;
+    (runs_key || !source.is_candidate).then_some(judgement)
+}
+
 pub struct Tracker {
     pub queue: Queue<Key>,
     /// Signals that members came, went, changed their labels or began to drain, or that a source has run out of room for
     /// keys.
     pub sources_outdated: Notify,
+    /// Signals that a plugin is being rolled out.
+    pub stages_changed: Notify,
     index: Mutex<Index>,
     loops: Mutex<LoopDetector>,
 }
@@ -97,6 +81,7 @@ impl Tracker {
         Self {
             queue: Queue::new(capacity),
             sources_outdated: Notify::new(),
+            stages_changed: Notify::new(),
             index: Mutex::default(),
             loops: Mutex::default(),
         }
@@ -165,13 +150,13 @@ impl Tracker {
     /// Starts a reconcile: what the key read before no longer wakes it. None if its plugin, cluster or grant has gone.
     ///
     /// The previous versions are taken before the object is read, so a change in between is handled twice and not never.
-    pub fn begin_run(&self, key: &Key) -> Option<(Arc<Source>, Previous)> {
+    pub fn begin_run(&self, key: &Key) -> Option<(KeySources, Previous)> {
         let Index { reads, keys, sources } = &mut *self.index.lock();
         reads.clear(key);
         let previous = keys.get_mut(key).map(KeyState::begin_run).unwrap_or_default();
         // The key is charged already, unless it was woken during what was to be its last run.
-        let source = sources.of_key(key).filter(|source| self.charge_key(keys, source, key))?;
-        Some((source.clone(), previous))
+        let sources = sources.all_of_key(key);
+        self.charge_key(keys, sources.any()?, key).then_some((sources, previous))
     }
 
     /// Like [`charge`], but reports a lack of room as the source's problem. A key must not be queued after false.
@@ -211,9 +196,15 @@ impl Tracker {
     }
 
     /// Replaces the sources, and drops the keys that are left without one.
-    pub fn set_sources(&self, all: &[Arc<Source>]) {
+    pub fn set_sources(&self, all: &[Arc<Source>], stages: Vec<Stage>) {
         let Index { reads, keys, sources } = &mut *self.index.lock();
-        let old = std::mem::replace(sources, Sources::new(all));
+        let old = std::mem::replace(sources, Sources::new(all, stages));
+        for (plugin, _) in old.stages.iter().filter(|(id, old)| !sources.is_staged(id, &old.candidate.attempt)) {
+            keys.iter_mut().filter(|(key, _)| key.plugin() == &**plugin).for_each(|(_, state)| state.trial = None);
+        }
+        if !sources.stages.is_empty() {
+            self.stages_changed.notify_one();
+        }
         if !old.all().all(|source| sources.contains(source)) {
             let is_orphan = |key: &Key| sources.of_key(key).is_none();
             self.queue.forget(is_orphan);
@@ -226,40 +217,43 @@ impl Tracker {
         }
     }
 
-    /// Queues a source's keys. It holds the store's lock only to take the next few objects: one that changes meanwhile
-    /// is queued by its event.
+    /// Queues a source's keys. An object that changes meanwhile is queued by its event.
     pub async fn queue_keys(&self, source: &Source, wanted: &WantedKeys) {
         if !source.wake_on.object {
             return;
         }
-        let mut pacer = source.watch.spec.pacer();
-        let mut last = None;
-        loop {
-            let batch: Vec<_> = source.watch.read().objects_after(last.as_ref()).take(SCAN_BATCH).cloned().collect();
-            let Some(end) = batch.last() else { return };
-            last = Some(end.name.clone());
-            for object in batch {
-                pacer.spend(source.retain.selection.cost(&object)).await;
-                if !source.retain.matches(&object) {
-                    continue;
+        let mut scan = source.scan();
+        while let Some(object) = scan.next().await {
+            let (key, shard) = (source.key(&object.name), source.shard(&object.name, Some(&object)));
+            let is_wanted = match wanted {
+                WantedKeys::All => true,
+                WantedKeys::InShards(shards) => shards.contains(&shard),
+                WantedKeys::LeftOut => {
+                    source.shards.guard(shard).is_some()
+                        && !self.index.lock().keys.get(&key).is_some_and(KeyState::is_charged)
                 }
-                let (key, shard) = (source.key(&object.name), source.shard(&object.name, Some(&object)));
-                let keys = &mut self.index.lock().keys;
-                let is_wanted = match wanted {
-                    WantedKeys::All => true,
-                    WantedKeys::InShards(shards) => shards.contains(&shard),
-                    WantedKeys::LeftOut => {
-                        source.shards.guard(shard).is_some() && !keys.get(&key).is_some_and(KeyState::is_charged)
-                    }
-                };
-                if is_wanted && self.charge_key(keys, source, &key) {
-                    if source.gives_previous {
-                        keys.entry(key.clone()).or_default().previous.start_as_new();
-                    }
-                    self.queue.wake(&key, Priority::Backlog);
-                }
+            };
+            if is_wanted
+                && (!source.is_candidate || self.sources_of(&key).goes_to_candidate(&key.name, Some(&object), false))
+            {
+                self.queue_key(source, &key, Turn::Real);
             }
         }
+    }
+
+    /// Queues one of a source's keys, as at a start.
+    pub fn queue_key(&self, source: &Source, key: &Key, turn: Turn) {
+        let keys = &mut self.index.lock().keys;
+        if !self.charge_key(keys, source, key) {
+            return;
+        }
+        if turn == Turn::DryRun {
+            return self.queue.wake_for_dry_run(key);
+        }
+        if source.gives_previous {
+            keys.entry(key.clone()).or_default().previous.start_as_new();
+        }
+        self.queue.wake(key, Priority::Backlog);
     }
 
     /// Drops the pending writes that the watches have confirmed, and all else that need not be remembered any more.
@@ -296,6 +290,43 @@ impl Tracker {
 
     pub fn source_of(&self, key: &Key) -> Option<Arc<Source>> {
         self.index.lock().sources.of_key(key).cloned()
+    }
+
+    pub fn sources_of(&self, key: &Key) -> KeySources {
+        self.index.lock().sources.all_of_key(key)
+    }
+
+    pub fn stages(&self) -> Vec<Arc<Stage>> {
+        self.index.lock().sources.stages.values().cloned().collect()
+    }
+
+    pub fn trial_of(&self, key: &Key) -> Option<Trial> {
+        self.index.lock().keys.get(key)?.trial
+    }
+
+    /// It has no effect once the rollout has ended.
+    pub fn set_trial(&self, key: &Key, attempt: &Arc<Attempt>, trial: Option<Trial>) {
+        let Index { keys, sources, .. } = &mut *self.index.lock();
+        if sources.is_staged(key.plugin(), attempt) {
+            keys.entry(key.clone()).or_default().trial = trial;
+        }
+    }
+
+    /// A plugin's keys whose trial is open, and those of its controllers that have had one or are queued.
+    pub fn keys_in_trial(&self, plugin: &str) -> HashSet<Key> {
+        let index = self.index.lock();
+        let mut found = HashSet::default();
+        for (key, state) in index.keys.iter().filter(|(key, _)| key.plugin() == plugin) {
+            if state.trial.is_some_and(|trial| trial.state != TrialState::Done || key.controller_name().is_some()) {
+                found.insert(key.clone());
+            }
+        }
+        self.queue.inspect(|key, _| {
+            if key.plugin() == plugin && key.controller_name().is_some() {
+                found.insert(key.clone());
+            }
+        });
+        found
     }
 
     /// The keys whose latest reconcile failed.
@@ -350,9 +381,9 @@ impl Tracker {
             let judgement = match judgements.iter_mut().find(|(judged, _)| Arc::ptr_eq(judged, source)) {
                 Some((_, judgement)) => judgement.take(),
                 // The source was opened after the change had been prepared.
-                None => source.judge(change.name, &mut versions),
+                None => judge(source, &sources.all_of_key(&source.key(change.name)), change, &mut versions),
             };
-            let Some(Judgement { event, left_shard, previous }) = judgement else { continue };
+            let Some(Judgement { event, left_shard, previous, gives_previous }) = judgement else { continue };
             let key = source.key(change.name);
             if !source.wake_on.object {
                 // Its object has gone, and nothing says that it will have a last run.
@@ -363,7 +394,7 @@ impl Tracker {
             if !self.charge_key(keys, source, &key) {
                 continue;
             }
-            if source.gives_previous
+            if gives_previous
                 && let Err(error) = keys.entry(key.clone()).or_default().previous.add(previous, &source.key_quota)
             {
                 self.report_overflow(source, error);
@@ -410,11 +441,18 @@ impl StoreObserver for Tracker {
         pacer: &'a mut Pacer,
     ) -> BoxFuture<'a, Announcement<'a>> {
         Box::pin(async move {
-            let sources = self.index.lock().sources.by_store.get(&store.id).cloned().unwrap_or_default();
+            let sources: Vec<_> = {
+                let sources = &self.index.lock().sources;
+                let with_others = |source: &Arc<Source>| match sources.stages.contains_key(&source.revision.plugin) {
+                    true => (source.clone(), sources.all_of_key(&source.key(change.name))),
+                    false => (source.clone(), KeySources::default()),
+                };
+                sources.by_store.get(&store.id).into_iter().flatten().map(with_others).collect()
+            };
             let mut versions = Versions::of(change);
             let mut judgements = Judgements::new();
-            for source in sources {
-                let judgement = source.judge(change.name, &mut versions);
+            for (source, of_key) in sources {
+                let judgement = judge(&source, &of_key, change, &mut versions);
                 judgements.push((source, judgement));
                 pacer.spend(versions.take_bytes_read()).await;
             }

@@ -128,6 +128,8 @@ impl Drains {
         for source in &sources {
             waits.extend(self.held_in_cache(source).await);
         }
+        // During a rollout, both versions have a source.
+        waits.dedup();
         if waits.is_empty() && !was_drained {
             waits.extend(self.confirm(cluster, &sources).await);
         }

@@ -4,8 +4,12 @@ mod capacity;
 mod drain;
 mod key_scans;
 mod report;
+mod route;
+mod shadow;
 mod source_sync;
 mod sources;
+mod survey;
+mod trials;
 mod worker;
 
 pub use capacity::Capacities;
@@ -13,4 +17,5 @@ pub use drain::Drains;
 pub use report::Reporter;
 pub use source_sync::SourceSync;
 pub use sources::{SourceFactory, wanted_sources};
+pub use survey::Surveys;
 pub use worker::Workers;

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use oarlock_common::{Error, Size, shorten};
-use oarlock_sandbox::{Outcome, ReconcileRequest};
+use oarlock_sandbox::Outcome;
 
 use crate::config::LivePolicy;
-use crate::gateway::KeyClient;
+use crate::gateway::{DryReconcile, KeyClient};
 use crate::history::{CallLog, History, Record};
 use crate::metrics::Metrics;
 use crate::plugins::Revision;
 use crate::scheduler::QueueStatus;
-use crate::tracking::{Failure, Key, Tracker, log_key};
+use crate::tracking::{Cause, Failure, Key, Tracker, log_key};
 
 /// Every failing key keeps this much of its error, whatever the history has room for.
 const MAX_KEPT_ERROR_BYTES: usize = 400;
@@ -35,23 +35,55 @@ pub struct Started<'a> {
     history_budget: Size,
 }
 
+impl Started<'_> {
+    /// The room for the reconcile's call log.
+    pub(super) fn log_bytes(&self) -> usize {
+        History::room_for_one(self.history_budget)
+    }
+}
+
 impl Reporter {
-    /// Notes the start of a reconcile, and gives the log for its calls.
-    pub(super) fn begin<'a>(
-        &self,
-        key: &'a Key,
-        revision: &'a Revision,
-        request: &ReconcileRequest,
-    ) -> (Started<'a>, CallLog) {
+    pub(super) fn start<'a>(&self, key: &'a Key, revision: &'a Revision) -> Started<'a> {
         let history_budget = self.policy.current().config.history;
-        let started = Started {
-            key,
-            revision,
-            at: Timestamp::now(),
-            queue_status: self.tracker.queue.status(key),
-            history_budget,
-        };
-        (started, History::new_call_log(request, history_budget))
+        Started { key, revision, at: Timestamp::now(), queue_status: self.tracker.queue.status(key), history_budget }
+    }
+
+    /// Keeps a new version's dry run that has differed from the old version's.
+    pub(super) fn record_shadow_run(&self, started: Started, run: DryReconcile) {
+        if started.history_budget.0 > 0 {
+            let record = Record {
+                causes: vec![Cause::Other("a rollout's shadow step")],
+                queue_status: QueueStatus::default(),
+                is_dry_run: true,
+                is_evidence: true,
+                ..self.record(&started, run.outcome, run.duration, run.call_log)
+            };
+            self.history.add(record, started.history_budget);
+        }
+    }
+
+    fn record(&self, started: &Started, mut outcome: Outcome, duration: Duration, call_log: CallLog) -> Record {
+        let Started { key, revision, at, queue_status, .. } = *started;
+        if call_log.has_touched_secret() {
+            outcome.withhold_error();
+        }
+        Record {
+            id: self.history.next_id(),
+            key: key.clone(),
+            version: revision.manifest.version.clone(),
+            digest: revision.digest.clone(),
+            config: revision.config(),
+            at,
+            duration,
+            causes: Vec::new(),
+            queue_status,
+            call_log,
+            outcome,
+            awaits_job: false,
+            is_dry_run: false,
+            is_evidence: false,
+            review: None,
+        }
     }
 
     /// Reports a reconcile in which the host itself panicked as that key's failure.
@@ -77,8 +109,9 @@ impl Reporter {
         duration: Duration,
         call_log: CallLog,
         client: &KeyClient,
+        is_evidence: bool,
     ) {
-        let Started { key, revision, at, queue_status, history_budget } = started;
+        let Started { key, at, queue_status, history_budget, .. } = started;
         let summary = client.summary();
         self.metrics.count_reconcile(key.plugin(), outcome.name(), queue_status.waited, duration);
         let mut kept_outcome = outcome.clone();
@@ -96,28 +129,15 @@ impl Reporter {
             fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one(error),
         });
         // A retry after a conflict, for example, neither counts as failing nor ends an earlier failure.
-        let is_routine = match outcome {
-            Outcome::Retry(message) if message.is_empty() && key.controller_name().is_some() => true,
-            Outcome::Retry(_) => summary.last_error.as_ref().is_some_and(Error::is_momentary),
-            _ => false,
-        };
+        let is_routine = key.is_plain_requeue(outcome) || summary.has_lost_race(outcome);
         let is_new = !is_routine && self.tracker.with_key(key, |state| state.set_failure(failure));
 
         if history_budget.0 > 0 {
             let record = Record {
-                id: self.history.next_id(),
-                key: key.clone(),
-                version: revision.manifest.version.clone(),
-                digest: revision.digest.clone(),
-                config: revision.config(),
-                at,
-                duration,
                 causes: summary.causes.clone(),
-                queue_status,
-                call_log,
-                outcome: kept_outcome,
                 awaits_job: summary.awaits_job,
-                review: None,
+                is_evidence,
+                ..self.record(&started, kept_outcome, duration, call_log)
             };
             self.history.add(record, history_budget);
         }

@@ -14,9 +14,10 @@ use crate::config::LivePolicy;
 use crate::grant::ClusterRef;
 use crate::helm::{Helm, find_program};
 use crate::metrics::Metrics;
-use crate::plugins::{EffectiveConfig, LoadedPlugins, Revision, check_ceiling};
+use crate::plugins::{Candidate, EffectiveConfig, LoadedPlugins, Revision, check_ceiling};
 use crate::replicas::{HeldShards, Shard};
-use crate::tracking::{Dependency, Key, Source, Tracker, WantedKeys};
+use crate::rollout::Attempt;
+use crate::tracking::{Dependency, Key, Source, Stage, Tracker, WantedKeys};
 
 /// How often a watch or a key that a tenant's quota refused is tried again.
 const REFUSED_RETRY: Duration = Duration::from_secs(2);
@@ -35,14 +36,20 @@ pub struct SourceSync {
 /// How things stood after the previous sync.
 #[derive(Default)]
 struct Synced {
-    /// The digest and the configuration with which each plugin ran.
-    plugins: HashMap<Arc<str>, (String, Arc<EffectiveConfig>)>,
+    plugins: HashMap<Arc<str>, SyncedPlugin>,
     sources: HashMap<SourceKey, Arc<Source>>,
     refused: LogOnce<BTreeSet<SourceKey>>,
     /// The sources that have objects for which the tenant has no room for a key.
     overflowing: LogOnce<BTreeSet<SourceKey>>,
     scans: KeyScans,
     held: HeldShards,
+}
+
+/// What a plugin ran with.
+struct SyncedPlugin {
+    digest: String,
+    config: Arc<EffectiveConfig>,
+    rollout: Option<Arc<Attempt>>,
 }
 
 impl SourceSync {
@@ -70,7 +77,9 @@ impl SourceSync {
     }
 
     fn sync(&self, synced: &mut Synced, held: HeldShards) {
-        let revisions = self.plugins.revisions();
+        let mut plugins = self.plugins.with_candidates();
+        plugins.iter_mut().for_each(|(_, candidate)| _ = candidate.take_if(|it| it.attempt.is_withdrawn()));
+        let revisions = Vec::from_iter(plugins.iter().map(|(revision, _)| revision.clone()));
         self.capacities.set(self.policy.current().config.workers, &revisions);
         self.metrics.set_plugins(revisions.iter().map(|revision| &*revision.plugin));
         let declared =
@@ -85,7 +94,21 @@ impl SourceSync {
             own_members.filter_map(|member| Some((ClusterRef::Member(&member.labels), member.cluster.as_ref()?)));
         let clusters: Vec<_> = connected.chain([(ClusterRef::Hub, &self.clusters.hub)]).collect();
 
-        self.replace_sources(synced, &revisions, &clusters);
+        let stage_for = |candidate: &Arc<Candidate>, refused| {
+            let (revision, names) = (&candidate.revision, clusters.iter().map(|(_, cluster)| cluster.name.as_wit()));
+            let grant = revision.config().grant.clone();
+            // A tenant's steps must not show which other members there are.
+            let seen =
+                members.iter().filter(|it| !revision.owner.is_tenant() || grant.sees(ClusterRef::Member(&it.labels)));
+            Stage {
+                candidate: candidate.clone(),
+                members: seen.map(|member| (member.name.clone(), member.labels.clone())).collect(),
+                held: held.keys().copied().collect(),
+                connected: names.map(Into::into).collect(),
+                refused,
+            }
+        };
+        self.replace_sources(synced, &plugins, &clusters, stage_for);
         self.queue_moved_shards(synced, held);
         self.retry_left_out_keys(synced);
         synced.plugins.retain(|id, _| revisions.iter().any(|revision| revision.plugin == *id));
@@ -99,37 +122,40 @@ impl SourceSync {
     fn replace_sources(
         &self,
         synced: &mut Synced,
-        revisions: &[Arc<Revision>],
+        plugins: &[(Arc<Revision>, Option<Arc<Candidate>>)],
         clusters: &[(ClusterRef, &Arc<Cluster>)],
+        stage_for: impl Fn(&Arc<Candidate>, Option<String>) -> Stage,
     ) {
         // Held until the end, so that a new revision takes over the old one's watches while they still run.
         let old = std::mem::take(&mut synced.sources);
         let mut fresh = Vec::new();
         let mut refused = HashMap::new();
-        for revision in revisions {
-            let config = revision.config();
-            let must_run_all = self.note_revision(synced, revision, &config);
-            if config.paused {
-                continue;
-            }
-            for wanted in wanted_sources(revision, &config.grant, clusters) {
-                let is_draining = self.factory.is_draining(revision, wanted.cluster);
-                let predecessor = old.get(&wanted.key).filter(|source| source.is_draining == is_draining);
-                let opened = match predecessor {
-                    Some(source) if Arc::ptr_eq(&source.revision, revision) => Ok(source.clone()),
-                    _ => self.factory.open(revision, &wanted),
-                };
-                match opened {
-                    Ok(source) => {
-                        // Only the source that left keys out knows of that, so its successor queues them all.
-                        let is_complete =
-                            |old: &Arc<Source>| Arc::ptr_eq(old, &source) || old.overflow.lock().is_none();
-                        if must_run_all || !predecessor.is_some_and(is_complete) {
-                            fresh.push(wanted.key.clone());
+        for (stable, candidate) in plugins {
+            let attempt = candidate.as_ref().map(|candidate| &candidate.attempt);
+            let must_run_all = self.note_revision(synced, stable, attempt);
+            let of_candidate = candidate.as_ref().map(|candidate| (&candidate.revision, true));
+            for (revision, is_candidate) in [(stable, false)].into_iter().chain(of_candidate) {
+                let config = revision.config();
+                for mut wanted in wanted_sources(revision, &config.grant, if config.paused { &[] } else { clusters }) {
+                    wanted.key.is_candidate = is_candidate;
+                    let is_draining = self.factory.is_draining(revision, wanted.cluster);
+                    let predecessor = old.get(&wanted.key).filter(|source| source.is_draining == is_draining);
+                    let opened = match predecessor {
+                        Some(source) if Arc::ptr_eq(&source.revision, revision) => Ok(source.clone()),
+                        _ => self.factory.open(revision, stable, &wanted),
+                    };
+                    match opened {
+                        Ok(source) => {
+                            // Only the source that left keys out knows of that, so its successor queues them all.
+                            let is_complete =
+                                |old: &Arc<Source>| Arc::ptr_eq(old, &source) || old.overflow.lock().is_none();
+                            if must_run_all || !predecessor.is_some_and(is_complete) {
+                                fresh.push(wanted.key.clone());
+                            }
+                            synced.sources.insert(wanted.key, source);
                         }
-                        synced.sources.insert(wanted.key, source);
+                        Err(error) => _ = refused.insert(wanted.key.clone(), (revision, wanted, error)),
                     }
-                    Err(error) => _ = refused.insert(wanted.key.clone(), (revision, wanted, error)),
                 }
             }
         }
@@ -139,7 +165,12 @@ impl SourceSync {
             let resource = &wanted.reconciled.resource;
             tracing::warn!(plugin = &*revision.plugin, tenant = revision.owner.tenant(), cluster, %resource, error = error.message, "cannot watch; retrying");
         }
-        self.tracker.set_sources(&synced.sources.values().cloned().collect::<Vec<_>>());
+        let stages = plugins.iter().filter_map(|(_, candidate)| candidate.as_ref()).map(|candidate| {
+            let own = refused.values().filter(|(revision, ..)| Arc::ptr_eq(revision, &candidate.revision));
+            let own = own.map(|(_, wanted, error)| format!("a watch of {}: {error}", wanted.reconciled.resource));
+            stage_for(candidate, own.min())
+        });
+        self.tracker.set_sources(&synced.sources.values().cloned().collect::<Vec<_>>(), stages.collect());
         synced.scans.retain(|key| synced.sources.contains_key(key));
         for key in &fresh {
             synced.scans.start(&self.tracker, key, &synced.sources[key], WantedKeys::All);
@@ -176,14 +207,16 @@ impl SourceSync {
         }
     }
 
-    /// Acts on what has changed about a plugin. Returns whether all its keys must run: its code or rights are new.
-    fn note_revision(&self, synced: &mut Synced, revision: &Revision, config: &Arc<EffectiveConfig>) -> bool {
-        let plugin = &*revision.plugin;
-        let old = synced.plugins.insert(revision.plugin.clone(), (revision.digest.clone(), config.clone()));
-        if old.as_ref().is_some_and(|(_, old)| old.settings != config.settings) {
+    /// Acts on what has changed about a plugin. Returns whether all its keys must run: its code or rights are new, or
+    /// a rollout has ended.
+    fn note_revision(&self, synced: &mut Synced, revision: &Revision, rollout: Option<&Arc<Attempt>>) -> bool {
+        let (plugin, config) = (&*revision.plugin, &revision.config());
+        let new = SyncedPlugin { digest: revision.digest.clone(), config: config.clone(), rollout: rollout.cloned() };
+        let old = synced.plugins.insert(revision.plugin.clone(), new);
+        if old.as_ref().is_some_and(|old| old.config.settings != config.settings) {
             self.tracker.announce(&Dependency::Settings(revision.plugin.clone()));
         }
-        let was_paused = old.as_ref().is_some_and(|(_, old)| old.paused);
+        let was_paused = old.as_ref().is_some_and(|old| old.config.paused);
         if was_paused != config.paused {
             tracing::info!(
                 plugin,
@@ -192,9 +225,8 @@ impl SourceSync {
                 if config.paused { "plugin paused" } else { "plugin resumed" }
             );
         }
-        let is_same = old.is_some_and(|(digest, old)| digest == revision.digest && old.has_same_rights(config));
-        if is_same {
-            return false;
+        if let Some(old) = old.filter(|old| old.digest == revision.digest && old.config.has_same_rights(config)) {
+            return old.rollout.is_some_and(|old| !rollout.is_some_and(|new| Arc::ptr_eq(&old, new)));
         }
         let policy = self.policy.current();
         if let Err(error) = check_ceiling(&policy, &revision.owner, &revision.manifest) {

@@ -14,7 +14,7 @@ use crate::manifest::Reconciled;
 use crate::plugins::Revision;
 use crate::replicas::Shards;
 use crate::scheduler::Flow;
-use crate::tracking::{ControllerId, Source};
+use crate::tracking::{ControllerId, Sharding, Source};
 
 /// What tells one source from another. It stays the same across a plugin's revisions.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -25,6 +25,7 @@ pub struct SourceKey {
     cluster: ClusterId,
     /// Empty for all namespaces.
     namespace: String,
+    pub is_candidate: bool,
 }
 
 /// One entry of a manifest's `reconciles`, on one cluster and in one namespace.
@@ -50,7 +51,13 @@ pub fn wanted_sources<'a>(
             for namespace in grant.narrow(cluster.name.is_hub(), &reconciled.namespaces) {
                 let access = |verb| Access { verb, group, plural, subresource: "", namespace: &namespace, name: "" };
                 if ["get", "list"].into_iter().all(|verb| grant.watch_scope(cluster_ref, &access(verb)).is_some()) {
-                    let key = SourceKey { plugin: revision.plugin.clone(), entry, cluster: cluster.id, namespace };
+                    let key = SourceKey {
+                        plugin: revision.plugin.clone(),
+                        entry,
+                        cluster: cluster.id,
+                        namespace,
+                        is_candidate: false,
+                    };
                     wanted.push(WantedSource { key, cluster, reconciled });
                 }
             }
@@ -75,9 +82,12 @@ impl SourceFactory {
     }
 
     /// Opens a source, and joins or starts its watch. It fails if a tenant has no watch left.
+    ///
+    /// `stable` is the plugin's current revision. A candidate's keys are in the shards in which that one has them.
     pub fn open(
         &self,
         revision: &Arc<Revision>,
+        stable: &Revision,
         WantedSource { key, cluster, reconciled }: &WantedSource,
     ) -> Result<Arc<Source>> {
         let Reconciled { resource, selection, fields, member_field, controller, wake_on, previous, .. } = reconciled;
@@ -90,7 +100,16 @@ impl SourceFactory {
         };
         let flow =
             Flow { owner: revision.owner.clone(), plugin: revision.plugin.clone(), cluster: cluster.name.clone() };
-        let spreads_over_shards = cluster.name.is_hub() && self.shards.count > 1;
+        let is_same_keys = |entry: &&Reconciled| {
+            entry.clusters.hub && entry.resource.to_string() == resource.to_string() && entry.controller == *controller
+        };
+        let in_stable = stable.manifest.reconciles.iter().find(is_same_keys).filter(|_| key.is_candidate);
+        let (manifest, entry) = in_stable.map_or((&revision.manifest, *reconciled), |entry| (&stable.manifest, entry));
+        let sharding = match &entry.member_field {
+            _ if manifest.has_controllers() => Sharding::Plugin,
+            Some(field) => Sharding::Member(field.clone()),
+            None => Sharding::Name,
+        };
         let source = Arc::new(Source {
             controller: Arc::new(ControllerId {
                 flow,
@@ -104,7 +123,9 @@ impl SourceFactory {
             fields: fields.clone(),
             is_draining: self.is_draining(revision, cluster),
             shards: self.shards.clone(),
-            member_field: if spreads_over_shards { member_field.clone() } else { None },
+            sharding,
+            member_field: member_field.clone().or(entry.member_field.clone()),
+            is_candidate: key.is_candidate,
             wake_on: *wake_on,
             gives_previous: *previous,
             key_quota: account.memory.keys.clone(),

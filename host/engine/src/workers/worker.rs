@@ -3,19 +3,25 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use oarlock_common::{ErrorClass, task};
+use oarlock_kube::clusters::Cluster;
 use oarlock_sandbox::Outcome;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::report::Reporter;
+use super::route::{Role, Route};
+use super::shadow::Shadow;
+use super::trials::{Judge, classify, describe_outcome};
 use crate::gateway::{Finished, Gateway, KeyClient, Mode, RunSummary, Session};
 use crate::helm::Helm;
-use crate::plugins::Revision;
+use crate::history::CallLog;
+use crate::plugins::{Candidate, Revision};
 use crate::replicas::{ShardPermit, Shards};
-use crate::scheduler::{Next, Requeue};
-use crate::tracking::{Key, KeyState, Previous, RunEnd, Source, Tracker, WriteChain, log_key};
+use crate::scheduler::{Next, Requeue, Turn};
+use crate::tracking::{Key, KeyState, Previous, RunEnd, Source, Tracker, TrialRun, WriteChain, log_key};
 
 /// How long another replica's watch may take to show it a change that this one has seen.
 const HANDOVER_MARGIN: Duration = Duration::from_secs(5);
@@ -24,6 +30,7 @@ const CRASHES_TO_REPORT: u32 = 5;
 
 pub struct Workers {
     tracker: Arc<Tracker>,
+    hub: Arc<Cluster>,
     gateway: Arc<Gateway>,
     shards: Arc<Shards>,
     helm: Arc<Helm<Key>>,
@@ -33,9 +40,16 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn new(gateway: Arc<Gateway>, shards: Arc<Shards>, helm: Arc<Helm<Key>>, reporter: Reporter) -> Self {
+    pub fn new(
+        hub: Arc<Cluster>,
+        gateway: Arc<Gateway>,
+        shards: Arc<Shards>,
+        helm: Arc<Helm<Key>>,
+        reporter: Reporter,
+    ) -> Self {
         Self {
             tracker: reporter.tracker.clone(),
+            hub,
             gateway,
             shards,
             helm,
@@ -49,10 +63,16 @@ impl Workers {
     pub async fn dispatch(self: Arc<Self>, count: usize) {
         let free = Arc::new(Semaphore::new(count));
         let next = async || (free.clone().acquire_owned().await, self.tracker.queue.next().await);
-        while let Some((worker, key)) = self.stopping.run_until_cancelled(next()).await {
+        while let Some((worker, (key, turn))) = self.stopping.run_until_cancelled(next()).await {
             let workers = self.clone();
             self.running.spawn(async move {
-                let next = task::catch_panic(workers.work_on(&key)).await.unwrap_or_else(|error| {
+                let work = async {
+                    match turn {
+                        Turn::Real => workers.work_on(&key).await,
+                        Turn::DryRun => Box::pin(workers.dry_run(&key)).map(|()| Requeue::Never.into()).await,
+                    }
+                };
+                let next = task::catch_panic(work).await.unwrap_or_else(|error| {
                     workers.reporter.report_panic(&key, error);
                     workers.tracker.end_run(&key);
                     Next { has_crashed: true, ..Requeue::WithBackoff.into() }
@@ -72,24 +92,30 @@ impl Workers {
 
     /// Reconciles a key if it is this replica's, and stops the reconcile if the lease is lost meanwhile.
     async fn work_on(&self, key: &Key) -> Next {
-        let Some((source, previous)) = self.tracker.begin_run(key) else {
+        let begun = self.tracker.begin_run(key);
+        let Some((route, previous)) =
+            begun.map(|(sources, previous)| (Route::of(&self.tracker, key, sources), previous))
+        else {
             self.tracker.end_last_run(key);
             return Requeue::Never.into();
         };
-        let requeue = match self.claim(key, &source) {
-            Ok(permit) => match permit.guard.run(self.reconcile(key, &source, &permit, &previous)).await {
-                Ok(next) => {
-                    let is_unhandled = matches!(next.requeue, Requeue::WithBackoff | Requeue::WhenWoken);
-                    if is_unhandled && !previous.is_empty() && self.tracker.source_of(key).is_some() {
-                        self.tracker.with_key(key, |state| state.previous.put_back(previous));
+        let claimed = route.real.as_deref().ok_or(Requeue::Never).and_then(|it| Ok((it, self.claim(key, it)?)));
+        let requeue = match claimed {
+            Ok((source, permit)) => {
+                match permit.guard.run(self.reconcile(key, source, &route, &permit, &previous)).await {
+                    Ok(next) => {
+                        let is_unhandled = matches!(next.requeue, Requeue::WithBackoff | Requeue::WhenWoken);
+                        if is_unhandled && !previous.is_empty() && self.tracker.source_of(key).is_some() {
+                            self.tracker.with_key(key, |state| state.previous.put_back(previous));
+                        }
+                        return next;
                     }
-                    return next;
+                    Err(_) => {
+                        log_key!(warn, key, "reconcile cut short, because its lease is gone");
+                        Requeue::Never
+                    }
                 }
-                Err(_) => {
-                    log_key!(warn, key, "reconcile cut short, because its lease is gone");
-                    Requeue::Never
-                }
-            },
+            }
             Err(requeue) => requeue,
         };
         // What this replica knows of the key would be stale if the key came back to it.
@@ -130,9 +156,51 @@ impl Workers {
         Ok(permit)
     }
 
-    async fn reconcile(&self, key: &Key, source: &Source, permit: &ShardPermit, previous: &Previous) -> Next {
-        let revision = &source.revision;
+    /// Runs a key's shadow step alone, if the key is this replica's.
+    async fn dry_run(&self, key: &Key) {
+        let route = Route::of(&self.tracker, key, self.tracker.sources_of(key));
+        let Role::Shadowed { new, .. } = &route.role else { return };
+        let Ok(permit) = self.claim(key, new) else { return };
+        let Ok(enqueued) = permit.guard.run(self.shadow(key, &route, Previous::AS_NEW)).await else { return };
+        for key in enqueued {
+            if let Some(source) = self.tracker.source_of(&key) {
+                self.tracker.queue_key(&source, &key, Turn::DryRun);
+            }
+        }
+    }
+
+    /// Compares the two versions if the key is in a shadow step. Returns the keys that the new one would wake.
+    async fn shadow(&self, key: &Key, route: &Route, previous: &[u8]) -> Vec<Key> {
+        let Role::Shadowed { candidate, old, new } = &route.role else { return Vec::new() };
+        let client = KeyClient::comparing(self.gateway.clone(), new.revision.clone(), key.clone());
+        let judge = self.judge(key, candidate, true);
+        let shadow = Shadow { judge, reporter: &self.reporter, client, old: old.as_deref(), new, previous };
+        Box::pin(shadow.run()).await
+    }
+
+    fn judge<'a>(&'a self, key: &'a Key, candidate: &'a Candidate, is_shadow: bool) -> Judge<'a> {
+        Judge { tracker: &self.tracker, hub: &self.hub, candidate, key, is_shadow }
+    }
+
+    async fn reconcile(
+        &self,
+        key: &Key,
+        source: &Source,
+        route: &Route,
+        permit: &ShardPermit,
+        previous: &Previous,
+    ) -> Next {
+        let (revision, previous) = (&source.revision, &previous.to_json());
+        // Before the real run, after which neither version would have anything left to do.
+        self.shadow(key, route, previous).await;
         let mut client = KeyClient::new(self.gateway.clone(), revision.clone(), key.clone());
+        let trial = match &route.role {
+            Role::Candidate { candidate, old } => {
+                let guard = Box::pin(client.guard_changes(candidate.clone(), old.clone(), previous)).await;
+                Some((self.judge(key, candidate, false), guard))
+            }
+            Role::Stable | Role::Shadowed { .. } => None,
+        };
         let request = match client.read_own_object(source, previous).await {
             // It moved to another shard since it was claimed, and that change has queued it again.
             Ok((Some(object), _)) if source.shard(&key.name, Some(&object)) != permit.shard => {
@@ -146,19 +214,45 @@ impl Workers {
                 } else {
                     log_key!(debug, key, reason = %error.reason, error = error.message, "waiting to read the object");
                 }
+                if let Some((judge, _)) = trial {
+                    // No version can do anything about an invalid object.
+                    judge.add(
+                        if error.class == ErrorClass::Invalid { TrialRun::Succeeded } else { TrialRun::MetOutage },
+                        false,
+                    );
+                }
                 self.tracker.end_run(key);
                 return if client.summary().must_retry { Requeue::WithBackoff } else { Requeue::WhenWoken }.into();
             }
         };
         let is_object_gone = request.object.is_none();
-        let (started, call_log) = self.reporter.begin(key, revision, &request);
+        let started = self.reporter.start(key, revision);
+        let call_log = CallLog::of_reconcile(&request, started.log_bytes());
         let session = Session::new(Mode::Reconcile(client, permit.guard.clone()), revision.config().limits.clone());
         let Finished { outcome, mode, call_log, duration } =
             session.reconcile(&*revision.program, request, call_log).await;
         let Mode::Reconcile(client, _) = mode else { unreachable!("a session keeps its mode") };
 
-        self.reporter.end(started, &outcome, duration, call_log, &client);
-        let next = self.decide_next(key, &outcome, is_object_gone, client.into_summary());
+        let mut must_retry = false;
+        if let Some((judge, guard)) = trial {
+            must_retry = guard.has_withheld();
+            let run = if must_retry { TrialRun::Unfinished } else { classify(key, &outcome, client.summary()) };
+            let ending = describe_outcome(&outcome, &call_log, client.summary());
+            let is_evidence = guard.has_counted() || matches!(run, TrialRun::Failed { .. });
+            self.reporter.end(started, &outcome, duration, call_log, &client, is_evidence);
+            if let Some(failing) = judge.add(run, false) {
+                let old = Box::pin(client.dry_run_old_version(&guard)).await;
+                Box::pin(judge.judge_failure(failing, &ending, &old)).await;
+            }
+            if judge.candidate.attempt.is_withdrawn() {
+                self.tracker.sources_outdated.notify_one();
+            }
+        } else {
+            self.reporter.end(started, &outcome, duration, call_log, &client, false);
+        }
+        let mut summary = client.into_summary();
+        summary.must_retry |= must_retry;
+        let next = self.decide_next(key, &outcome, is_object_gone, summary);
         if is_object_gone && next.requeue == Requeue::Never {
             self.tracker.end_last_run(key);
         } else {

@@ -37,7 +37,7 @@ fn unbounded() -> Queue<Job> {
 
 /// Starts the next key, if one can run right now.
 fn take(queue: &Queue<Job>) -> Option<Job> {
-    queue.next().now_or_never()
+    queue.next().now_or_never().map(|(key, _)| key)
 }
 
 fn take_all(queue: &Queue<Job>) -> Vec<Job> {

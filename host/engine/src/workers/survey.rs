@@ -1,0 +1,277 @@
+//! Goes through the keys of each plugin that is being rolled out: it wakes those that a step has added, and finds out
+//! how far the step is.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use oarlock_common::{Backoff, ClusterName, Pacer, Reason};
+use oarlock_kube::api::Object;
+use oarlock_kube::cache::WatchStatus;
+use oarlock_kube::clusters::Clusters;
+use tokio::time::Instant;
+
+use crate::grant::ClusterRef;
+use crate::replicas::{Shard, Shards};
+use crate::rollout::{Histogram, KeyCounts, Plan, Progress, StepKind, Survey};
+use crate::scheduler::Turn;
+use crate::tracking::{Key, KeySources, Source, Stage, Tracker, Trial, TrialState};
+
+/// The pause between two rounds is this, and several times the time of a round.
+const PAUSE: Duration = Duration::from_millis(200);
+const PAUSE_FACTOR: u32 = 5;
+/// For a key whose run has decided nothing, and that has no retry of its own.
+const RETRY: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(30) };
+/// The work of looking at a key, as a number of bytes that take as long to read.
+const KEY_COST: usize = 1024;
+
+pub struct Surveys {
+    pub tracker: Arc<Tracker>,
+    pub clusters: Arc<Clusters>,
+    pub shards: Arc<Shards>,
+}
+
+/// What a pass leaves to the next one, if it has seen every key that the step selects.
+struct Earlier {
+    stage: Arc<Stage>,
+    unrun: HashSet<Key>,
+}
+
+/// One pass over one plugin's keys.
+struct Pass<'a> {
+    tracker: &'a Tracker,
+    stage: &'a Stage,
+    plan: &'a Plan,
+    held: &'a [Shard],
+    earlier: Option<&'a Earlier>,
+    progress: Progress,
+    counts: BTreeMap<ClusterName, KeyCounts>,
+    /// The clusters whose keys cannot run, each with the cause.
+    down: BTreeMap<ClusterName, String>,
+    /// The clusters on which the step has keys, or may have.
+    needed: BTreeSet<ClusterName>,
+    /// Whether some keys may not be known yet.
+    is_partial: bool,
+    unrun: HashSet<Key>,
+}
+
+impl Surveys {
+    pub async fn follow(self) {
+        let mut all_earlier = HashMap::<Arc<str>, Earlier>::new();
+        loop {
+            let stages = self.tracker.stages();
+            if stages.is_empty() {
+                all_earlier = HashMap::new();
+                self.tracker.stages_changed.notified().await;
+                continue;
+            }
+            let started = Instant::now();
+            let mut before = std::mem::take(&mut all_earlier);
+            for stage in stages {
+                let plugin = stage.candidate.revision.plugin.clone();
+                let earlier = self.survey(stage, before.remove(&plugin)).await;
+                all_earlier.extend(earlier.map(|earlier| (plugin, earlier)));
+            }
+            tokio::time::sleep(PAUSE + started.elapsed() * PAUSE_FACTOR).await;
+        }
+    }
+
+    async fn survey(&self, stage: Arc<Stage>, earlier: Option<Earlier>) -> Option<Earlier> {
+        let (held, plan) = (stage.held.clone(), &stage.candidate.plan);
+        let earlier = earlier.filter(|earlier| Arc::ptr_eq(&earlier.stage, &stage));
+        let progress = Progress {
+            attempt: plan.attempt.number,
+            step: plan.step,
+            percent: plan.share.percent,
+            has_held: plan.holds_until.is_some_and(|end| end <= Timestamp::now()),
+            histogram: plan.share.search.map(Histogram::new),
+            ..Progress::default()
+        };
+        let mut pass = Pass {
+            tracker: &self.tracker,
+            stage: &stage,
+            plan,
+            held: &held,
+            earlier: earlier.as_ref(),
+            progress,
+            counts: BTreeMap::new(),
+            down: BTreeMap::new(),
+            needed: BTreeSet::new(),
+            is_partial: false,
+            unrun: HashSet::new(),
+        };
+        let mut sources = self.tracker.sources();
+        sources.retain(|source| source.revision.plugin == stage.candidate.revision.plugin);
+        pass.check_clusters(&self.clusters, &self.shards, &sources);
+        for source in &sources {
+            pass.check_watch(source, &sources);
+        }
+        pass.check_keys(&sources).await;
+
+        let Pass { mut progress, counts, down, needed, is_partial, unrun, .. } = pass;
+        let first_down = needed.iter().find_map(|cluster| down.get(cluster).cloned());
+        // The last step has no canaries, and a fleet always has some member that is down.
+        progress.unreachable = first_down.or(progress.unreachable).filter(|_| *plan.kind() != StepKind::Rest);
+        progress.histogram = progress.histogram.filter(|_| !is_partial);
+        let is_whole = !is_partial && progress.unreachable.is_none() && progress.keys.selected > 0;
+        let survey = Survey { held: held.clone(), generation: plan.generation, progress, clusters: counts };
+        *stage.candidate.attempt.survey.lock() = Some(survey);
+        is_whole.then_some(Earlier { stage, unrun })
+    }
+}
+
+impl Pass<'_> {
+    /// Notes something that has to happen before the keys are known.
+    fn wait_for(&mut self, what: String) {
+        self.is_partial = true;
+        self.progress.pending.get_or_insert(what);
+    }
+
+    /// Whether the step may select keys on a cluster that cannot be listed.
+    fn may_select_anywhere(&self) -> bool {
+        matches!(self.plan.kind(), StepKind::Shadow | StepKind::Objects(_) | StepKind::Percent(_))
+    }
+
+    fn check_clusters(&mut self, clusters: &Clusters, shards: &Shards, sources: &[Arc<Source>]) {
+        let revision = &self.stage.candidate.revision;
+        let config = revision.config();
+        if config.paused {
+            self.wait_for("the plugin, which is paused".into());
+        }
+        if clusters.check_complete().is_err() {
+            self.wait_for("the list of members".into());
+        }
+        if let Some(refused) = &self.stage.refused {
+            self.wait_for(refused.clone());
+        }
+        for member in clusters.members().iter().filter(|member| self.held.contains(&shards.of(&member.name))) {
+            let (name, cluster) = (member.cluster_name(), ClusterRef::Member(&member.labels));
+            let has_own_keys = config.grant.is_in_bounds(cluster)
+                && revision.manifest.reconciles.iter().any(|kind| kind.clusters.includes(cluster));
+            let is_selected = self.stage.members.contains_key(&member.name)
+                && matches!(self.plan.kind(), StepKind::Members(selector) if selector.matches_labels(&member.labels));
+            let is_watched = sources.iter().any(|source| source.controller.flow.cluster == name);
+            if is_selected || (has_own_keys && !is_watched && self.may_select_anywhere()) {
+                self.needed.insert(name.clone());
+            }
+            let is_concerned = is_selected || (has_own_keys && !matches!(self.plan.kind(), StepKind::Members(_)));
+            if member.health.is_connecting() && is_concerned {
+                self.wait_for(format!("member {name} to connect"));
+            } else if !member.health.ready {
+                self.down.insert(name.clone(), format!("member {name}, which is not ready ({})", member.health.reason));
+            } else if is_concerned && !self.stage.connected.contains(&member.name) {
+                self.wait_for(format!("the watches on member {name}"));
+            }
+        }
+    }
+
+    fn check_watch(&mut self, source: &Source, all: &[Arc<Source>]) {
+        if !source.is_candidate {
+            return;
+        }
+        let (cluster, kind) = (&source.controller.flow.cluster, &source.controller.kind);
+        let is_listed = source.watch.read().listed.is_some();
+        match source.problem().map_or_else(|| source.watch.status(), WatchStatus::Failed) {
+            WatchStatus::Synced => return,
+            WatchStatus::Syncing(_) if self.down.contains_key(cluster) => {}
+            WatchStatus::Syncing(_) => self.wait_for(format!("the watch of {kind} on {cluster} to sync")),
+            WatchStatus::Failed(error) => {
+                let is_synced = |other: &Arc<Source>| other.watch.status() == WatchStatus::Synced;
+                // A cluster without the kind has no keys, unless it serves the old version's API version.
+                if error.reason == Reason::KindMissing
+                    && !all.iter().any(|other| other.controller == source.controller && is_synced(other))
+                {
+                    return;
+                }
+                let cause = format!("the watch of {kind} on {cluster}, which fails ({})", error.reason);
+                self.down.entry(cluster.clone()).or_insert(cause);
+            }
+        }
+        if cluster.is_hub() || (!is_listed && self.may_select_anywhere()) {
+            self.needed.insert(cluster.clone());
+        }
+    }
+
+    async fn check_keys(&mut self, sources: &[Arc<Source>]) {
+        let mut pacer = Pacer::default();
+        // Keys that run without an object, or only when they are enqueued, show themselves by running.
+        let mut others = self.tracker.keys_in_trial(&self.stage.candidate.revision.plugin);
+        for source in sources {
+            let mut scan = source.scan();
+            while let Some(object) = scan.next().await {
+                pacer.spend(KEY_COST + object.size() * self.plan.step).await;
+                let key = source.key(&object.name);
+                if self.held.contains(&source.shard(&key.name, Some(&object))) {
+                    let is_active = source.is_candidate && others.remove(&key);
+                    self.check_key(source, &key, Some(&object), source.wake_on.object || is_active);
+                }
+            }
+        }
+        for key in others {
+            pacer.spend(KEY_COST).await;
+            let sources = self.tracker.sources_of(&key);
+            if let Some((source, _)) = sources.candidate.as_ref().filter(|_| sources.object(&key.name).is_none()) {
+                self.check_key(source, &key, None, true);
+            }
+        }
+    }
+
+    /// `must_run` is false for a controller's key that nothing has enqueued.
+    fn check_key(&mut self, source: &Source, key: &Key, object: Option<&Object>, must_run: bool) {
+        let (sources, trial): (KeySources, _) = (self.tracker.sources_of(key), self.tracker.trial_of(key));
+        let is_real = sources.goes_to_candidate(&key.name, object, trial.is_some_and(|trial| !trial.is_shadow));
+        // An imported operator's other keys only pass changes on to its controllers.
+        let is_counted = !source.revision.manifest.has_controllers() || key.controller_name().is_some();
+        if is_counted && is_real == source.is_candidate {
+            let counts = self.counts.entry(key.cluster().clone()).or_default();
+            *(if is_real { &mut counts.new } else { &mut counts.old }) += 1;
+        }
+        if !source.is_candidate {
+            return;
+        }
+        let facts = self.stage.facts(source, &key.name, object);
+        if let Some(histogram) = self.progress.histogram.as_mut().filter(|_| is_counted) {
+            histogram.add(facts.position());
+        }
+        let is_selected = self.plan.step_selects(&facts) && (object.is_some() || key.controller_name().is_some());
+        let member = self.stage.member_of(source, object).map(|member| ClusterName::Member(member.clone()));
+        let clusters = [Some(key.cluster().clone()), member];
+        let is_cut_off = clusters.iter().flatten().any(|cluster| self.down.contains_key(cluster));
+        if is_selected {
+            self.needed.extend(clusters.into_iter().flatten());
+        }
+        let is_shadow = !is_real && self.plan.is_shadowing();
+        let trial = trial.filter(|trial| trial.is_shadow == is_shadow);
+        let is_done = !must_run || trial.is_some_and(|trial| trial.state == TrialState::Done);
+        self.progress.differing += u64::from(trial.is_some_and(|trial| trial.differs));
+        self.progress.keys.selected += u64::from(is_selected && is_counted);
+        self.progress.keys.done += u64::from(is_selected && is_counted && is_done);
+        if is_done || !(is_real || is_shadow) {
+            return;
+        }
+
+        if !self.down.contains_key(key.cluster()) {
+            self.wake_if_idle(source, key, trial, if is_real { Turn::Real } else { Turn::DryRun });
+        }
+        match trial.map(|trial| trial.state) {
+            _ if is_cut_off => {}
+            Some(TrialState::Unreachable) if is_selected => {
+                self.progress.unreachable.get_or_insert_with(|| format!("{}, which meets an outage", key.shown()));
+            }
+            Some(TrialState::Unreachable) => {}
+            // Under constant edits some key is always new, and that must not hold the step up for ever.
+            None if self.unrun.insert(key.clone()) && self.earlier.is_some_and(|it| !it.unrun.contains(key)) => {}
+            _ => _ = self.progress.pending.get_or_insert_with(|| format!("keys to run, such as {}", key.shown())),
+        }
+    }
+
+    fn wake_if_idle(&self, source: &Source, key: &Key, trial: Option<Trial>, turn: Turn) {
+        let queue_status = self.tracker.queue.status(key);
+        let has_own_retry = turn == Turn::Real && queue_status.failures > 0 && queue_status.due_in.is_some();
+        let is_due = trial.is_none_or(|trial| !has_own_retry && trial.tried_at.elapsed() > RETRY.delay(trial.tries));
+        if is_due && !queue_status.is_running && !queue_status.is_wanted {
+            self.tracker.queue_key(source, key, turn);
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Judges how a plugin's new version has done on one key.
+
+use oarlock_common::shorten;
+use oarlock_kube::clusters::Cluster;
+use oarlock_sandbox::Outcome;
+
+use crate::gateway::{DryReconcile, RunSummary};
+use crate::history::CallLog;
+use crate::plugin_objects::count_finding;
+use crate::plugins::Candidate;
+use crate::rollout::{Evidence, Finding};
+use crate::tracking::{Key, Tracker, Trial, TrialRun, TrialState, log_key};
+
+const MAX_ERROR_BYTES: usize = 400;
+
+pub struct Judge<'a> {
+    pub tracker: &'a Tracker,
+    pub hub: &'a Cluster,
+    pub candidate: &'a Candidate,
+    pub key: &'a Key,
+    pub is_shadow: bool,
+}
+
+/// What a run that has ended says about its version.
+pub fn classify(key: &Key, outcome: &Outcome, summary: &RunSummary) -> TrialRun {
+    let has_failed = outcome.error().is_some() && !key.is_plain_requeue(outcome);
+    if has_failed && summary.has_met_outage {
+        TrialRun::MetOutage
+    } else if summary.has_lost_race(outcome) || (summary.awaits_job && !has_failed) {
+        TrialRun::Unfinished
+    } else if has_failed {
+        TrialRun::Failed { is_terminal: matches!(outcome, Outcome::Terminal(_)) }
+    } else {
+        TrialRun::Succeeded
+    }
+}
+
+/// How a run has ended, as in "it would fail (crash): …". For one that used a Secret, it has none of the plugin's text.
+pub fn describe_outcome(outcome: &Outcome, call_log: &CallLog, summary: &RunSummary) -> String {
+    let (name, reason) = (outcome.name(), summary.last_error.as_ref().map(|error| format!(", after {}", error.reason)));
+    match outcome.error() {
+        None => format!("succeed ({name})"),
+        Some(_) if call_log.has_touched_secret() => format!("fail ({name}{})", reason.unwrap_or_default()),
+        Some(error) => format!("fail ({name}): {}", shorten(error.into(), MAX_ERROR_BYTES)),
+    }
+}
+
+impl Judge<'_> {
+    /// Adds a run to the key's trial. It returns that if the key now fails, for [`judge_failure`](Self::judge_failure).
+    pub fn add(&self, run: TrialRun, differs: bool) -> Option<Trial> {
+        let earlier = self.tracker.trial_of(self.key).filter(|trial| trial.is_shadow == self.is_shadow);
+        let mut trial = earlier.unwrap_or_else(|| Trial::new(self.is_shadow));
+        trial.differs |= differs;
+        let must_judge = trial.add(run);
+        self.tracker.set_trial(self.key, &self.candidate.attempt, Some(trial));
+        must_judge.then_some(trial)
+    }
+
+    /// Counts a failing key as a new failure if the old version's dry run has succeeded.
+    ///
+    /// `ending` is from [`describe_outcome`]. A key that cannot be judged now stays undecided, and so runs again.
+    pub async fn judge_failure(&self, mut trial: Trial, ending: &str, old: &DryReconcile) {
+        if old.is_inconclusive() {
+            return;
+        }
+        if classify(self.key, &old.outcome, &old.summary) == TrialRun::Succeeded {
+            let message = format!("only the new version would {ending}");
+            let evidence = Evidence { key: self.key.shown(), message };
+            if let Err(error) = count_finding(self.hub, self.candidate, Finding::NewFailure, evidence).await {
+                return log_key!(warn, self.key, error = error.message, "cannot count a new failure; retrying");
+            }
+            trial.is_counted = true;
+        }
+        trial.state = TrialState::Done;
+        self.tracker.set_trial(self.key, &self.candidate.attempt, Some(trial));
+    }
+}
