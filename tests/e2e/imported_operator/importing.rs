@@ -66,6 +66,13 @@ fn a_project_that_cannot_be_imported_is_left_as_it_was() -> Result<()> {
     import(project.path(), &["--main", "api"])?.assert(1, &["no function in api has", "NewManager"]);
     assert_eq!(changes(project.path())?, "");
 
+    // A kustomization that cannot be read must not pass for one without roles or patches.
+    for file in ["config/default/kustomization.yaml", "config/rbac/kustomization.yaml"] {
+        let path = project.path().join(file);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, "resources: ["))?;
+        import(project.path(), &[])?.assert(1, &["cannot read", file]);
+        fs::write(&path, "")?;
+    }
     fs::write(project.path().join("config/rbac/role.yaml"), "rules: [")?;
     import(project.path(), &[])?.assert(1, &["cannot read", "config/rbac/role.yaml"]);
     let go_mod = project.path().join("go.mod");
@@ -74,6 +81,6 @@ fn a_project_that_cannot_be_imported_is_left_as_it_was() -> Result<()> {
         fs::read_to_string(&go_mod)?.replace("controller-runtime v0.25.3", "controller-runtime v0.14.6"),
     )?;
     import(project.path(), &[])?.assert(1, &["controller-runtime v0.14.6", "v0.15 to v0.25"]);
-    assert!(!changes(project.path())?.contains("Only in"));
+    assert!(!changes(project.path())?.contains("Only in ./cmd"));
     Ok(())
 }

@@ -6,12 +6,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use oarlock_engine::config::read_yaml;
 use oarlock_kube::api::{LabelSelector, check_dns_label};
 use serde_json::{Value, json};
 
 use super::imported_operator::{self, ImportedOperator};
 use super::language::SDK_FOLDER;
+use super::project_files::read_first_document;
 use super::{controller_runtime, operator_roles, sdk, tools};
 use crate::text::print;
 
@@ -83,7 +83,8 @@ fn write_module(
     if project.join("go.sum").exists() {
         fs::write(folder.join("go.sum"), fs::read(project.join("go.sum"))?)?;
     }
-    fs::write(folder.join(imported_operator::FILE), import_file(project, module, members))?;
+    let kept_by_hand = operator_roles::kept_by_hand(project)?;
+    fs::write(folder.join(imported_operator::FILE), import_file(project, module, members, &kept_by_hand)?)?;
     let objects = ImportedOperator::read(folder)?.context("it has no settings")?.objects(folder)?;
 
     let scratch = tempfile::tempdir()?;
@@ -121,8 +122,7 @@ fn write_module(
         );
     }
     for file in ["config/default/kustomization.yaml", "config/webhook/kustomization.yaml"] {
-        let kustomization =
-            fs::read(project.join(file)).ok().and_then(|bytes| read_yaml::<Value>(&bytes).ok()?).unwrap_or_default();
+        let kustomization = read_first_document(project, file)?;
         let patches = ["patches", "patchesStrategicMerge", "patchesJson6902"]
             .iter()
             .filter_map(|key| kustomization[key].as_array())
@@ -151,7 +151,7 @@ fn write_module(
         ),
     };
     Ok(section("Fill in before you build:", &to_fill_in)
-        + &section("Check that every role in these files is the operator's:", &operator_roles::kept_by_hand(project))
+        + &section("Check that every role in these files is the operator's:", &kept_by_hand)
         + &section("What does not carry over:", &left_out))
 }
 
@@ -181,33 +181,33 @@ fn module_file(module: &str, go_mod: &Value) -> String {
     text + ")\n"
 }
 
-fn import_file(project: &Path, module: &str, members: Option<&str>) -> String {
+fn import_file(project: &Path, module: &str, members: Option<&str>, roles: &[String]) -> anyhow::Result<String> {
     let is_major_version = |part: &&str| part.strip_prefix('v').is_some_and(|major| major.parse::<u32>().is_ok());
     let last_part = module.rsplit('/').find(|part| !is_major_version(part)).unwrap_or(module);
     let value_in = |file: &str, key: &str| {
-        let value = read_yaml::<Value>(&fs::read(project.join(file)).ok()?).ok()??[key].as_str()?.to_owned();
-        check_dns_label(key, &value).is_ok().then_some(value)
+        let document = read_first_document(project, file)?;
+        anyhow::Ok(document[key].as_str().filter(|value| check_dns_label(key, value).is_ok()).map(String::from))
     };
-    let name = value_in("PROJECT", "projectName").unwrap_or_else(|| {
+    let name = value_in("PROJECT", "projectName")?.unwrap_or_else(|| {
         let label = last_part.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         label[..label.len().min(50)].trim_matches('-').into()
     });
-    let namespace = value_in("config/default/kustomization.yaml", "namespace").unwrap_or(format!("{name}-system"));
+    let namespace = value_in("config/default/kustomization.yaml", "namespace")?.unwrap_or(format!("{name}-system"));
     let members = match members {
         Some(selector) => format!("hub: false\nmembers: {}", json!(selector)),
         None => "hub: true\n# members: env=prod".into(),
     };
-    let existing = [operator_roles::GENERATED.into()].into_iter().chain(operator_roles::kept_by_hand(project));
+    let existing = [operator_roles::GENERATED.into()].into_iter().chain(roles.iter().cloned());
     let existing = existing.chain(OTHER_MANIFESTS.map(String::from)).filter(|path| project.join(path).exists());
     let manifests = String::from_iter(existing.map(|path| format!("\n  - ../../{path}")));
     let manifests = if manifests.is_empty() { " []".into() } else { manifests };
     let [name, namespace] = [name, namespace].map(|text| json!(text));
-    format!(
+    Ok(format!(
         "name: {name}\nversion: 0.1.0\n\
          # Where it runs: on the hub, on each member with these labels, or both.\n{members}\n\
          # Where its pod would run: the namespace of its Roles, and of a variable that refers to metadata.namespace.\n\
          namespace: {namespace}\n\
          # Files and folders with its roles, webhook configurations, CRDs and Deployment. Each build reads them.\n\
          manifests:{manifests}\n"
-    )
+    ))
 }

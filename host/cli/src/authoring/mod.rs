@@ -16,6 +16,7 @@ mod language;
 pub mod new;
 mod operator_roles;
 mod plugin_setup;
+mod project_files;
 mod protobuf_decoders;
 pub mod sdk;
 pub mod test;

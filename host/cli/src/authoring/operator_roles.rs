@@ -1,10 +1,10 @@
 //! Finds the files of a controller-runtime project that give its operator permissions.
 
-use std::fs;
 use std::path::Path;
 
-use oarlock_engine::config::{read_yaml, read_yaml_documents};
 use serde_json::Value;
+
+use super::project_files::{read_documents, read_first_document};
 
 /// The file that controller-gen writes from the project's markers.
 pub const GENERATED: &str = "config/rbac/role.yaml";
@@ -16,13 +16,11 @@ const ROLES_OF_THE_POD: [&str; 4] = ["leader-election", "leaderelection", "metri
 ///
 /// Some projects keep their real role by hand, beside stale markers. The editor and viewer roles, which are for people,
 /// have no binding.
-pub fn kept_by_hand(project: &Path) -> Vec<String> {
-    let kustomization = fs::read(project.join(FOLDER).join("kustomization.yaml")).ok();
-    let kustomization = kustomization.and_then(|bytes| read_yaml::<Value>(&bytes).ok()?).unwrap_or_default();
+pub fn kept_by_hand(project: &Path) -> anyhow::Result<Vec<String>> {
+    let kustomization = read_first_document(project, &format!("{FOLDER}/kustomization.yaml"))?;
     let resources = kustomization["resources"].as_array().into_iter().flatten().filter_map(Value::as_str);
-    // A resource may also be a folder or a URL.
-    let read = |file: String| Some((read_yaml_documents(&fs::read(project.join(&file)).ok()?).ok()?, file));
-    let listed: Vec<(Vec<Value>, String)> = resources.filter_map(|name| read(format!("{FOLDER}/{name}"))).collect();
+    let read = |file: String| Ok((read_documents(project, &file)?, file));
+    let listed = resources.map(|name| read(format!("{FOLDER}/{name}"))).collect::<anyhow::Result<Vec<_>>>()?;
     let is_for_the_operator = |object: &Value| {
         let (kind, name) = (&object["kind"], &object["metadata"]["name"]);
         let mut references = listed.iter().flat_map(|(objects, _)| objects).map(|other| &other["roleRef"]);
@@ -30,5 +28,5 @@ pub fn kept_by_hand(project: &Path) -> Vec<String> {
             && references.any(|role| role["kind"] == *kind && role["name"] == *name)
     };
     let others = listed.iter().filter(|(objects, file)| file != GENERATED && objects.iter().any(is_for_the_operator));
-    others.map(|(_, file)| file.clone()).collect()
+    Ok(others.map(|(_, file)| file.clone()).collect())
 }
