@@ -36,7 +36,7 @@ plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 	for name in $(1); do dist/oarlock componentize $(MODULES)/$$(echo $$name | tr - _).wasm -o $(2)/$$name.wasm || exit; done
 
 .NOTPARALLEL:
-.PHONY: build install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak bench lint fmt tools examples clean
+.PHONY: build install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak soak-rollouts bench lint fmt tools examples clean
 
 build: tools
 	$(CARGO) build $(NATIVE) --bins
@@ -83,8 +83,8 @@ image: build
 
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
 demo: build
-	$(CARGO) build $(WASM) -p greeter --features second
-	mkdir -p target/plugins && dist/oarlock componentize $(MODULES)/greeter.wasm -o target/plugins/greeter-2.wasm
+	mkdir -p target/plugins && for feature in second faulty; do $(CARGO) build $(WASM) -p greeter --features $$feature && \
+		dist/oarlock componentize $(MODULES)/greeter.wasm -o target/plugins/greeter-$$feature.wasm || exit; done
 	$(call plugins,greeter,target/plugins)
 	$(CARGO) build $(NATIVE) --example oarlock-demo
 	target/$(PROFILE)/examples/oarlock-demo $(if $(KEEP),--keep)
@@ -137,6 +137,11 @@ compat: build
 STEPS := 300
 soak:
 	OARLOCK_SOAK_STEPS=$(STEPS) $(MAKE) test TEST="--test e2e soak -- --nocapture"
+
+# Likewise for rollouts among faults, of which every second is of a bad version.
+ROLLOUTS := 20
+soak-rollouts:
+	OARLOCK_SOAK_ROLLOUTS=$(ROLLOUTS) $(MAKE) test TEST="--test e2e rollouts_keep_their_promises"
 
 # BENCH=--quick only shows that it works. BENCH=--help lists the other options.
 bench: build target/plugins/site-operator.wasm

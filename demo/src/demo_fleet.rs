@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use oarlock_localfleet::{Fleet, Host, Registry, Server, loose_crd, run, until_within};
 
 const CHAOS: &str = "chaos-mesh.org/v1alpha1";
@@ -85,6 +85,17 @@ impl DemoFleet {
     /// Runs a command that talks to the registry, and returns its output.
     pub fn oarlock(&self, arguments: &[&str]) -> Result<String> {
         run(self.registry.command(repository().join("dist/oarlock")).args(arguments).arg("--plain-http"), "")
+    }
+
+    /// Runs `oarlock rollout` for the greeter, and prints what it says, also if that is a rollback.
+    pub fn rollout(&self, command: &str) -> Result<()> {
+        let mut oarlock = Command::new(repository().join("dist/oarlock"));
+        let output =
+            oarlock.args(["rollout", command, "greeter", "--kubeconfig"]).arg(self.hub.kubeconfig_path()).output()?;
+        ensure!(!output.stdout.is_empty(), "oarlock rollout {command}: {}", String::from_utf8_lossy(&output.stderr));
+        println!("\n       $ oarlock rollout {command} greeter");
+        String::from_utf8(output.stdout)?.lines().for_each(|line| println!("       {line}"));
+        Ok(())
     }
 
     pub fn show_warnings(&self) {

@@ -1,4 +1,5 @@
-//! `make demo`, which shows the three plugins, a hot reload and a signed release on a hub and two members, and checks each step.
+//! `make demo`, which shows the three plugins, a hot reload, a signed release and a rollback on a hub and two members.
+//! It checks each step.
 
 mod demo_fleet;
 
@@ -14,6 +15,7 @@ const EXPERIMENTS: &str = "/apis/chaos-mesh.org/v1alpha1/namespaces/default/podc
 const CONTROLLER: &str = "/apis/apps/v1/namespaces/chaos-mesh/deployments/chaos-controller-manager";
 const FLEET: &str = "/apis/fleet.cattle.io/v1alpha1/namespaces";
 const GREETER: &str = "/apis/oarlock.dev/v1alpha1/namespaces/oarlock-system/plugins/greeter";
+const MEMBERS: &str = "/apis/oarlock.dev/v1alpha1/namespaces/oarlock-system/memberclusters";
 const CONFIG_MAPS: &str = "/api/v1/namespaces/default/configmaps";
 
 fn main() -> ExitCode {
@@ -32,7 +34,8 @@ fn run(keeps_fleet: bool) -> Result<()> {
     println!("No pods run, and the CRDs and the chart are small stand-ins. Lines marked (played) are the demo");
     println!("doing what Chaos Mesh's injector, Fleet's agent or a kubelet would.");
     let fleet = DemoFleet::set_up()?;
-    let steps = [install_releases, run_experiment, roll_up_status, reload_plugin, remove_release, ship_plugin];
+    let steps =
+        [install_releases, run_experiment, roll_up_status, reload_plugin, remove_release, ship_plugin, roll_out];
     for step in steps {
         step(&fleet).inspect_err(|_| fleet.show_warnings())?;
     }
@@ -151,7 +154,7 @@ fn reload_plugin(fleet: &DemoFleet) -> Result<()> {
     for member in &fleet.members {
         member.create(CONFIG_MAPS, &map)?;
     }
-    for (build, version, word) in [("greeter.wasm", "1.0.0", "Hello"), ("greeter-2.wasm", "2.0.0", "Ahoy")] {
+    for (build, version, word) in [("greeter.wasm", "1.0.0", "Hello"), ("greeter-second.wasm", "2.0.0", "Ahoy")] {
         fleet.drop_plugin(build, "greeter.wasm")?;
         let greeting_of = |member: &Server| {
             let expected = format!("{word}, {}!", member.name());
@@ -187,6 +190,48 @@ fn ship_plugin(fleet: &DemoFleet) -> Result<()> {
     east.until(&format!("{CONFIG_MAPS}/welcome"), |map| map["data"]["greeting"] == "Hello, east!")?;
     checked("after cosign sign, greeter 1.0.0 runs and writes \"Hello, east!\"");
     show(hub, "plugins")
+}
+
+fn roll_out(fleet: &DemoFleet) -> Result<()> {
+    println!("\n7. New versions earn their keys in steps, and a bad one is taken back");
+    let DemoFleet { hub, members: [east, west], .. } = fleet;
+    // West has stopped being a member, when its RemoteCluster was deleted.
+    hub.store_kubeconfig("oarlock-system", "west", &west.kubeconfig())?;
+    let mut member = object("oarlock.dev/v1alpha1", "MemberCluster", "west", &json!({"secretRef": {"name": "west"}}));
+    member["metadata"]["labels"] = json!({"ring": "canary"});
+    hub.create(MEMBERS, &member)?;
+    let welcome = format!("{CONFIG_MAPS}/welcome");
+    let until_greeting = |member: &Server, word: &str| {
+        member.until(&welcome, |map| text(&map["data"]["greeting"]).starts_with(word)).map(drop)
+    };
+    until_greeting(west, "Hello")?;
+    let release = |build: &str, version: &str, steps: Value, phase: &str| {
+        let image = fleet.push(build, &format!("platform/greeter:{version}"))?;
+        fleet.registry.sign("cosign", &image)?;
+        hub.patch(
+            GREETER,
+            &json!({"spec": {"image": image, "rollout": {"steps": steps, "tolerate": {"deletes": 0}}}}),
+        )?;
+        let is_there = |rollout: &Value| rollout["version"] == version && rollout["phase"] == phase;
+        hub.until(GREETER, |plugin| is_there(&plugin["status"]["rollout"]))
+    };
+    let canary = json!({"members": {"matchLabels": {"ring": "canary"}}, "hold": "1s"});
+
+    release("greeter-second.wasm", "2.0.0", json!([{"shadow": true}, canary, {"approve": true}]), "Paused")?;
+    until_greeting(west, "Ahoy").and_then(|()| until_greeting(east, "Hello"))?;
+    checked("after a shadow step, greeter 2.0.0 runs on the canary west alone, and waits for approval");
+    fleet.rollout("status")?;
+    fleet.rollout("approve")?;
+    hub.until(GREETER, |plugin| plugin["status"]["version"] == "2.0.0")?;
+    until_greeting(east, "Ahoy")?;
+    checked("once it is approved, it runs everywhere");
+
+    let stopped = release("greeter-faulty.wasm", "3.0.0", json!([canary]), "RolledBack")?;
+    ensure!(stopped["status"]["rollout"]["step"] == 1 && stopped["status"]["version"] == "2.0.0", "{stopped}");
+    hub.until(GREETER, |plugin| plugin["status"]["conditions"][0]["reason"] == "RolledBack")?;
+    ensure!(west.get(&welcome)?.is_object() && east.get(&welcome)?.is_object(), "a ConfigMap was deleted");
+    checked("greeter 3.0.0 would delete every ConfigMap: it is rolled back at its first step, with nothing deleted");
+    fleet.rollout("status")
 }
 
 fn object(api_version: &str, kind: &str, name: &str, spec: &Value) -> Value {
