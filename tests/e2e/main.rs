@@ -49,6 +49,7 @@ mod reload;
 mod remotecluster;
 mod replay;
 mod replicas;
+mod rollouts;
 mod selectors;
 mod snapshot;
 mod soak;

@@ -1,11 +1,9 @@
 //! Three replicas and three members go through seeded faults under constant edits. `make soak` runs it for longer.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use jiff::{SignedDuration, Timestamp};
-
 use crate::support::hostile::{self, Hostile, setting};
+use crate::support::overlap::assert_no_overlap;
 use crate::support::puppet::tenant_world;
 use crate::support::widgets::*;
 use crate::support::*;
@@ -58,7 +56,8 @@ fn the_fleet_converges_with_no_key_run_twice_at_once_and_memory_flat() -> Result
         member
             .until(&widget(name), |held| held["status"]["seen"] == held["spec"]["size"].as_u64().unwrap_or_default())?;
     }
-    assert_no_overlap(replicas.iter().chain(&retired), seed)?;
+    let handovers = assert_no_overlap(replicas.iter().chain(&retired), "sample", seed)?;
+    assert!(handovers >= 10, "seed {seed}: keys moved between replicas only {handovers} times");
     let lasting = &replicas[0];
     lasting.until_memory_is_back(early, MAX_GROWTH_MIB).with_context(|| format!("seed {seed}"))?;
     assert!(peak < hostile::worst_case(HISTORY) >> 20, "seed {seed}: the hostile tenant took {peak} MiB");
@@ -171,31 +170,4 @@ fn new_account(member: &Site) -> Result<String> {
         "",
     )?;
     member.kubectl(&["create", "token", "rotated"], "")
-}
-
-/// The replicas share this machine's clock, so their logs can be laid side by side.
-fn assert_no_overlap<'a>(replicas: impl Iterator<Item = &'a Replica>, seed: u64) -> Result<()> {
-    let mut spans_by_key = BTreeMap::<String, Vec<(Timestamp, Timestamp, usize)>>::new();
-    for (replica, host) in replicas.enumerate() {
-        let mut open = BTreeMap::new();
-        for line in host.lines(|line| line["key"].is_string() && line["plugin"] == "sample") {
-            let (key, time): (_, Timestamp) =
-                (format!("{} {}", line["cluster"], line["key"]), text(&line["timestamp"]).parse()?);
-            let spans = spans_by_key.entry(key.clone()).or_default();
-            if line["message"] == "ran" {
-                open.insert(key, spans.len());
-                spans.push((time, time + SignedDuration::from_micros(1), replica));
-            } else if let Some(span) = open.remove(&key) {
-                spans[span].1 = time;
-            }
-        }
-    }
-    let mut handovers = 0;
-    for (key, spans) in &mut spans_by_key {
-        spans.sort();
-        assert!(spans.windows(2).all(|pair| pair[0].1 <= pair[1].0), "seed {seed}: {key} ran twice at once");
-        handovers += spans.windows(2).filter(|pair| pair[0].2 != pair[1].2).count();
-    }
-    assert!(handovers >= 10, "seed {seed}: keys moved between replicas only {handovers} times");
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod host_states;
 mod large_fleet;
+mod rollout;
 mod troubleshooting;
 
 use crate::support::browser::Browser;

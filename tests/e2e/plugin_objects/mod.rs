@@ -27,10 +27,3 @@ fn running_version(world: &World, host: &Host) -> Result<String> {
     let line = host.until_said(&["ran", &format!("default/{name}")])?;
     Ok(serde_json::from_str::<Value>(text(&line["fields"]))?["version"].as_str().context(line)?.into())
 }
-
-/// Replaces the host with one that has an empty state directory, as a pod with an `emptyDir` has.
-fn new_pod(world: &World, old: Host) -> Result<Host> {
-    drop(old);
-    std::fs::remove_dir_all(world.path("state"))?;
-    world.start()
-}

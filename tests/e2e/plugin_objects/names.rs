@@ -38,14 +38,14 @@ fn a_name_stays_with_whoever_had_it_first_and_directories_need_no_rights_to_obje
     )?;
     // The refused object's pause is not the file's.
     assert_eq!(running_version(&world, &host)?, "1.0.0");
-    let host = new_pod(&world, host)?;
+    let host = world.replace_pod(host)?;
     assert_eq!(running_version(&world, &host)?, "1.0.0");
 
     fs::remove_file(world.path("plugins/sample.wasm"))?;
     plugin.expect(&shipping.image("sample:2"), "Running", &["2.0.0"])?;
     world.write("plugins/sample.wasm", &sample("sample", "1.0.0")?)?;
     host.until_said(&["plugin file refused", "Plugin oarlock-system/sample already provides"])?;
-    let host = new_pod(&world, host)?;
+    let host = world.replace_pod(host)?;
     assert_eq!(running_version(&world, &host)?, "2.0.0");
     world.hub.delete(&plugin.path())?;
     host.until_said(&["plugin loaded", "1.0.0"])?;

@@ -155,12 +155,12 @@ fn the_last_good_version_runs_through_an_outage_and_restarts_and_is_checked_each
     // A new pod has no cache. It pulls what the status names, if that passes the checks.
     shipping.pass_all();
     plugin.expect(&shipping.image("sample:unsigned"), "Refused", &["Version 1.0.0 still runs"])?;
-    let host = new_pod(&world, host)?;
+    let host = world.replace_pod(host)?;
     assert_eq!(running_version(&world, &host)?, "1.0.0");
     host.kill()?;
     let forged = json!({"status": {"digest": unsigned, "image": shipping.image(&format!("sample@{unsigned}"))}});
     world.hub.patch(&format!("{}/status", plugin.path()), &forged)?;
-    let host = new_pod(&world, host)?;
+    let host = world.replace_pod(host)?;
     host.until_said(&["cannot restore the last good version", "no cosign signature"])?;
     assert_eq!(host.metric("oarlock_plugin_info", &[])?, 0.0);
 

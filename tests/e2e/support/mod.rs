@@ -8,10 +8,12 @@ pub mod commands;
 mod compiled;
 pub mod endpoint;
 pub mod hostile;
+pub mod overlap;
 pub mod private_network;
 pub mod puppet;
 pub mod registry;
 pub mod relays;
+pub mod rollouts;
 pub mod scripts;
 pub mod shipped;
 pub mod widgets;
@@ -195,6 +197,13 @@ impl World {
 
     pub fn start(&self) -> Result<Host> {
         self.start_with(&mut self.command())
+    }
+
+    /// Replaces the host with one that has an empty state directory, as a pod with an `emptyDir` has.
+    pub fn replace_pod(&self, old: Host) -> Result<Host> {
+        drop(old);
+        fs::remove_dir_all(self.path("state"))?;
+        self.start()
     }
 
     pub fn start_with(&self, command: &mut Command) -> Result<Host> {

@@ -150,7 +150,7 @@ impl Plugin<'_> {
         let status = self.until(|plugin| {
             ready(plugin)["reason"] == reason && parts.iter().all(|part| text(&ready(plugin)["message"]).contains(part))
         })?;
-        let is_ready = if ["Running", "Paused"].contains(&reason) { "True" } else { "False" };
+        let is_ready = if ["Running", "Paused", "RollingOut"].contains(&reason) { "True" } else { "False" };
         assert_eq!(status["conditions"][0]["status"], is_ready);
         Ok(status)
     }

@@ -35,8 +35,11 @@ impl Guest for Puppet {
     fn reconcile(request: Request) -> Outcome {
         let object: Value = request.object.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
         let annotations = &object["metadata"]["annotations"];
-        let script: Vec<Value> =
+        let mut script: Vec<Value> =
             annotations["script"].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        // A step with a `version` is only for that one.
+        let version = || serde_json::from_slice::<Value>(black_box(&MANIFEST)).unwrap_or_default()["version"].take();
+        script.retain(|step| step["version"].is_null() || step["version"] == version());
         if let Some(step) = script.iter().find(|step| step["do"] == "return") {
             return Outcome::Terminal("x".repeat(calls::number(step, "bytes")));
         }

@@ -1,6 +1,7 @@
 //! Reconciles Widgets on every cluster, in the way that each one's `spec.mode` asks for.
 
 mod guard;
+mod staged;
 
 use std::time::Duration;
 
@@ -53,6 +54,9 @@ impl Plugin for Sample {
     }
 
     fn reconcile(cx: &Context, request: &Request) -> Result<Action> {
+        if identity().0 == "staged" {
+            return staged::reconcile(cx, request, identity().1);
+        }
         let Some(widget) = request.object::<Widget>()? else {
             cx.info("absent");
             return Ok(Action::Done);

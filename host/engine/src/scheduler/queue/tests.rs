@@ -223,3 +223,30 @@ async fn retries_of_crashes_run_one_at_a_time_unless_their_key_is_woken() {
     queue.finish(retried, Requeue::Never);
     assert_eq!(take_all(&queue).len(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dry_run_comes_between_real_runs_and_leaves_their_timers_and_wake_ups() {
+    let (queue, key, minute) = (unbounded(), job(1), Duration::from_secs(60));
+    let turn = || queue.next().now_or_never().map(|(_, turn)| turn);
+    running(&queue);
+    queue.wake_for_dry_run(&key);
+    queue.finish(&key, Requeue::After(minute));
+    assert_eq!(turn(), None);
+
+    queue.wake_for_dry_run(&key);
+    assert_eq!(turn(), Some(Turn::DryRun));
+    queue.finish(&key, Requeue::Never);
+    assert_eq!(queue.status(&key).due_in, Some(minute));
+
+    queue.wake_for_dry_run(&key);
+    assert_eq!(turn(), Some(Turn::DryRun));
+    tokio::time::sleep(2 * minute).await;
+    assert_eq!(turn(), None);
+    queue.finish(&key, Requeue::Never);
+    assert_eq!(turn(), Some(Turn::Real));
+    queue.finish(&key, Requeue::Never);
+
+    queue.wake_for_dry_run(&key);
+    queue.wake(&key, Priority::Backlog);
+    assert_eq!([turn(), turn()], [Some(Turn::Real), None]);
+}
