@@ -6,7 +6,8 @@ use super::*;
 fn a_bad_version_is_stopped_at_its_first_step_and_not_tried_again_until_the_spec_changes() -> Result<()> {
     let (world, [east, west]) = widget_world()?;
     let (hub, all) = (&world.hub, [&world.hub, &east, &west]);
-    let releases = Releases::of_staged(&world, &["1.0.0", "2.0.0-crash", "2.0.0-west", "2.0.0-wipe"])?;
+    let releases =
+        Releases::of_staged(&world, &["1.0.0", "2.0.0-crash", "2.0.0-west", "2.0.0-wipe", "2.0.0-conflict"])?;
     let mut host = world.start()?;
     world.register(&east, json!({})).and(world.register(&west, json!({"ring": "canary"})))?;
     releases.install("1.0.0")?;
@@ -70,7 +71,9 @@ fn a_bad_version_is_stopped_at_its_first_step_and_not_tried_again_until_the_spec
     releases.apply("2.0.0-crash", json!({"steps": [{"shadow": true}]}))?;
     releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
     assert!(host.keys_run_by("2.0.0-crash").is_empty());
-    releases.apply("2.0.0-west", json!({}))?;
+    releases.apply("2.0.0-conflict", json!({"steps": [{"members": ring("canary")}]}))?;
+    releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
+    releases.apply("2.0.0-west", json!({"steps": []}))?;
     releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
     releases.command(&["approve"])?.assert(1, &["has ended"]);
     releases.command(&["undo"])?.assert(0, &["Set spec.image to version 1.0.0"]);
@@ -82,5 +85,28 @@ fn a_bad_version_is_stopped_at_its_first_step_and_not_tried_again_until_the_spec
     releases.apply("2.0.0-west", json!({"steps": [{"members": {}}], "tolerate": {"newFailures": 1}}))?;
     let status = releases.until_version("2.0.0-west")?;
     assert_eq!(json!([status["rollout"]["phase"], status["rollout"]["newFailures"]]), json!(["Complete", 1]));
+    Ok(())
+}
+
+#[test]
+fn a_member_that_is_down_neither_condemns_nor_excuses_a_fan_out() -> Result<()> {
+    let (world, [east, west]) = widget_world()?;
+    let releases = Releases::of_staged(&world, &["1.0.0", "2.0.0-crash", "2.0.0-stamp"])?;
+    let _host = world.start()?;
+    world.register(&east, json!({})).and(world.register(&west, json!({})))?;
+    releases.install("1.0.0")?;
+    world.hub.add_widget("a", json!({"mode": "fan-out"})).and_then(|_| world.hub.until_seen("a", json!(0)))?;
+    west.go_down();
+    world.until_member("west", "Unreachable")?;
+
+    releases.apply("2.0.0-crash", json!({"steps": []}))?;
+    releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
+    releases.apply("2.0.0-stamp", json!({"steps": [], "tolerate": {"writes": 0}}))?;
+    releases.until_rolled_back(1, "TooManyWrites", "1.0.0")?;
+    assert_eq!(east.get(&format!("{MAPS}/a"))?["data"]["flaw"], "");
+    releases.apply("2.0.0-stamp", json!({"steps": [], "tolerate": {"writes": 1}}))?;
+    let status = releases.until_version("2.0.0-stamp")?;
+    assert_eq!([&status["rollout"]["writes"], &status["rollout"]["newFailures"]], [1, 0]);
+    assert_eq!(east.get(&format!("{MAPS}/a"))?["data"]["flaw"], "stamp");
     Ok(())
 }

@@ -23,15 +23,17 @@ fn keys_that_only_one_version_has_stay_with_it_and_a_controllers_keys_are_staged
     std::fs::remove_file(world.path(TEAM_FILE))?;
     let mut releases = Releases::start(&world, world.plugin("team-a", "puppet"))?;
     let controller = entry("asked", json!({"controller": "asked", "wakeOn": {"object": false, "reads": false}}));
-    let old = json!([entry("", json!({"labelSelector": "puppet in (both,old)"})), controller]);
-    let secrets = entry("both", json!({"resource": "secrets"}));
-    let new = json!([entry("", json!({"labelSelector": "puppet in (both,new)"})), controller, secrets]);
+    let secrets = |label: &str| entry(label, json!({"resource": "secrets"}));
+    let old = json!([entry("", json!({"labelSelector": "puppet in (both,old)"})), controller, secrets("old")]);
+    let new = json!([entry("", json!({"labelSelector": "puppet in (both,new)"})), controller, secrets("both")]);
     for (version, reconciles, rules) in [("1.0.0", old, vec![]), ("2.0.0", new, vec![all_verbs("configmaps")])] {
         releases.push(
             version,
             &puppet(&merged(manifest("puppet", &rules), json!({"version": version, "reconciles": reconciles})))?,
         )?;
     }
+    let unserved = json!({"version": "3.0.0", "reconciles": [entry("both", json!({"apiVersion": "v2"}))]});
+    releases.push("3.0.0", &puppet(&merged(manifest("puppet", &[]), unserved))?)?;
     let tenant = team(json!({"pluginNamespace": "team-a", "images": [releases.shipping.image("team-a")]}));
     world.configure(merged(releases.configuration(), tenant))?;
     let host = world.start()?;
@@ -85,5 +87,9 @@ fn keys_that_only_one_version_has_stay_with_it_and_a_controllers_keys_are_staged
     until_versions(["1.0.0 2.0.0", "1.0.0 2.0.0", "1.0.0", "2.0.0", "2.0.0", "2.0.0"])?;
     host.until_idle()?;
     assert_eq!([host.account("calls")?, host.account("instances")?], [0, 0]);
+
+    // A version that can run no key does not complete for want of failures.
+    releases.apply("3.0.0", json!({"steps": []}))?;
+    assert!(text(&releases.until_step(1, "Unreachable")?["message"]).contains("which fails (KindMissing)"));
     Ok(())
 }

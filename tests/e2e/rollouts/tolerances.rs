@@ -97,7 +97,7 @@ fn batches_collections_requests_and_helm_count_over_all_replicas() -> Result<()>
     let release = json!({"cluster": "east", "name": "agent"});
     let install =
         only_new("helm.install", merged(release.clone(), json!({"body": {"name": "agent", "version": "1.0.0"}})));
-    releases.apply("1.0.0", json!({})).and_then(|()| releases.until_version("1.0.0"))?;
+    releases.apply("1.0.0", json!({"steps": []})).and_then(|()| releases.until_version("1.0.0"))?;
     try_out(1, &[install], json!({"writes": 0}), "TooManyWrites")?;
     let status = try_out(1, &[only_new("helm.uninstall", release)], json!({"deletes": 0}), "TooManyDeletes")?;
     assert!(text(&status["message"]).contains("uninstall the Helm release team-a/agent on east"), "{status}");

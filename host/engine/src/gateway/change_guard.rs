@@ -1,7 +1,7 @@
 //! Holds each change of a new version against what the old version would do, before the change is sent.
 //!
 //! The old version is dry-run before the reconcile. A change that this did not foresee has it dry-run again, while the
-//! reconcile waits, because things may have changed in between. Only a change that neither foresaw is counted.
+//! reconcile waits, because things may have changed in between. Only a change that none foresaw is counted.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -32,6 +32,8 @@ use crate::tracking::Source;
 
 /// Once a change has been found to be unexpected, the next ones are held against the same dry run for this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
+/// A dry run that changes a field for the first time is repeated, to see whether the value varies.
+const DRY_RUNS_IN_A_ROW: usize = 2;
 
 /// Guards one reconcile of a candidate.
 pub struct ChangeGuard {
@@ -101,10 +103,13 @@ impl KeyClient {
             has_withheld: AtomicBool::new(false),
             has_counted: AtomicBool::new(false),
         });
-        if guard.counts(Effect::Delete) {
-            let first = self.dry_run_old_version(&guard).await;
-            // Without room for them, the next dry run decides.
-            let _ = guard.comparison.lock().await.expected.add(&first.planned).await;
+        for _ in 0..if guard.counts(Effect::Delete) { DRY_RUNS_IN_A_ROW } else { 0 } {
+            let planned = self.dry_run_old_version(&guard).await.planned;
+            // Without room for them, a later dry run decides.
+            let has_new_path = guard.comparison.lock().await.expected.add(&planned).await.unwrap_or_default();
+            if !has_new_path || !guard.counts(Effect::Write) {
+                break;
+            }
         }
         self.guard = Some(guard.clone());
         guard
@@ -182,13 +187,25 @@ impl KeyClient {
         if Instant::now() < *trusted_until {
             return Ok(false);
         }
-        let again = self.dry_run_old_version_meanwhile(guard).await.map_err(|error| guard.withhold(error))?;
-        expected.add(&again.planned).await.map_err(|error| guard.withhold(error))?;
-        if expected.take(change) {
+        let mut is_inconclusive = false;
+        for _ in 0..DRY_RUNS_IN_A_ROW {
+            let again = self.dry_run_old_version_meanwhile(guard).await.map_err(|error| guard.withhold(error))?;
+            let has_new_path = expected.add(&again.planned).await.map_err(|error| guard.withhold(error))?;
+            if expected.take(change) {
+                return Ok(true);
+            }
+            is_inconclusive = again.is_inconclusive();
+            if !has_new_path {
+                break;
+            }
+        }
+        if expected.take_guessed(change) {
             return Ok(true);
         }
-        // A key that has been woken may have read something that neither dry run saw.
-        if again.is_inconclusive() || self.gateway.tracker.queue.status(&self.key).is_wanted {
+        let tracker = &self.gateway.tracker;
+        let may_pass = is_inconclusive && !tracker.trial_of(&self.key).is_some_and(|trial| trial.is_out_of_patience());
+        // A key that has been woken may have read something that no dry run saw.
+        if may_pass || tracker.queue.status(&self.key).is_wanted {
             return Err(guard.withhold(undecided()));
         }
         *trusted_until = Instant::now() + TRUSTED_FOR;

@@ -24,9 +24,11 @@ pub struct ChangedValue<'a> {
 }
 
 impl ChangedValue<'_> {
-    /// A hash of the value that it gets.
+    /// A hash of the value that it gets. It is the same for all times, which no two runs need agree on.
     pub fn value_id(&self) -> u64 {
-        hash(self.values[1])
+        let is_time =
+            self.values[1].and_then(Value::as_str).is_some_and(|text| text.parse::<jiff::Timestamp>().is_ok());
+        if is_time { 0 } else { hash(self.values[1]) }
     }
 
     /// The path and both values, shortened.

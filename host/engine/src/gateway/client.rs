@@ -35,7 +35,7 @@ pub struct KeyClient {
     pub(super) pacer: Pacer,
     pub(super) shared: Arc<SharedByForks>,
     pub(super) is_fork: bool,
-    /// Set for a rollout's dry run, which leaves no trace: its reads wake nothing, and it writes no log.
+    /// Set for a rollout's dry run, whose reads wake nothing, and whose plugin's log lines are dropped.
     pub(super) is_for_comparing: bool,
     /// Set if the revision is a candidate, and the run is real.
     pub(super) guard: Option<Arc<ChangeGuard>>,
@@ -66,8 +66,9 @@ pub struct RunSummary {
     /// A Helm job is running, and will wake the key.
     pub awaits_job: bool,
     pub last_error: Option<Error>,
-    /// A call failed because a cluster or an endpoint did not serve it, which no plugin is to blame for.
-    pub has_met_outage: bool,
+    pub outage: Outage,
+    /// A call was invalid or not allowed.
+    pub was_refused: bool,
     /// The first cluster that has forbidden a call.
     pub forbidden_on: Option<ClusterName>,
     /// The deepest chain of writes that this run added to.
@@ -78,16 +79,30 @@ pub struct RunSummary {
     pub gauges: Vec<GaugeValue>,
 }
 
+/// Whether a run's calls have failed for a cause that no version of a plugin is to blame for. The later one wins.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Outage {
+    #[default]
+    None,
+    /// Another run would meet the same.
+    OfUnreadyMember,
+    /// Another run may well not.
+    Other,
+}
+
 impl RunSummary {
-    pub(crate) fn note_error(&mut self, error: &Error) {
+    /// `is_known_down` says that the call was for a member which is not ready.
+    pub(crate) fn note_error(&mut self, error: &Error, is_known_down: bool) {
         use Reason::*;
         // Nothing announces that a rate or a quota has room again.
         self.must_retry |= error.class == ErrorClass::Exhausted;
-        self.has_met_outage |= matches!(
+        self.was_refused |= matches!(error.class, ErrorClass::Invalid | ErrorClass::Denied);
+        let is_outage = matches!(
             error.reason,
             ClusterBusy
                 | ClusterConnecting
                 | ClusterUnreachable
+                | CredentialUnavailable
                 | EndpointBusy
                 | EndpointUnreachable
                 | Expired
@@ -98,7 +113,16 @@ impl RunSummary {
                 | Unauthorized
                 | WebhookUnavailable
         );
+        if is_known_down && error.class == ErrorClass::Unavailable {
+            self.note_outage(Outage::OfUnreadyMember);
+        } else if is_outage {
+            self.note_outage(Outage::Other);
+        }
         self.last_error = Some(error.clone());
+    }
+
+    pub(super) fn note_outage(&mut self, outage: Outage) {
+        self.outage = self.outage.max(outage);
     }
 
     /// Whether the run has only failed over something that passes within moments, such as a conflict.
@@ -169,7 +193,7 @@ impl KeyClient {
     /// Takes in what a fork's call means for the key's next run, and its warnings.
     pub(super) fn join(&mut self, Self { summary, warnings, .. }: Self) {
         self.summary.must_retry |= summary.must_retry;
-        self.summary.has_met_outage |= summary.has_met_outage;
+        self.summary.note_outage(summary.outage);
         if summary.chain.depth > self.summary.chain.depth {
             self.summary.chain = summary.chain;
         }

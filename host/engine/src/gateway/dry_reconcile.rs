@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use oarlock_common::Reservation;
 use oarlock_sandbox::Outcome;
 
-use super::client::{KeyClient, RunSummary};
+use super::client::{KeyClient, Outage, RunSummary};
 use super::dry_run::DryRun;
 use super::mode::Mode;
 use super::planned_change::{DryRunResult, PlannedChange};
@@ -19,7 +20,7 @@ pub struct DryReconcile {
     pub outcome: Outcome,
     pub call_log: CallLog,
     /// The keys that it would wake.
-    pub(crate) enqueued: Vec<Key>,
+    pub(crate) enqueued: Vec<(Key, Reservation)>,
     pub(crate) summary: RunSummary,
     pub(crate) duration: Duration,
 }
@@ -42,9 +43,9 @@ impl DryReconcile {
         self.planned.iter().any(|change| matches!(change.result, DryRunResult::NotSent))
     }
 
-    /// Whether it was disturbed by an outage or a race, so that another try may go further.
+    /// Whether it was disturbed by a passing fault or a race, so that another try may go further.
     pub(crate) fn is_inconclusive(&self) -> bool {
-        self.summary.has_met_outage || self.summary.has_lost_race(&self.outcome)
+        self.summary.outage == Outage::Other || self.summary.has_lost_race(&self.outcome)
     }
 }
 
@@ -60,7 +61,7 @@ impl KeyClient {
         let request = match self.read_own_object(source, previous).await {
             Ok((_, request)) => request,
             Err(error) => {
-                self.summary.note_error(&error);
+                self.summary.note_error(&error, false);
                 let outcome = Outcome::Retry(error.message);
                 return DryReconcile { outcome, summary: self.summary, ..DryReconcile::of_nothing() };
             }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use oarlock_common::{ClusterName, Error, Reason};
+use oarlock_common::{ClusterName, Error, Reason, Reservation};
 use oarlock_kube::api::{Object, ObjectName, Selection};
 use parking_lot::Mutex;
 
@@ -32,7 +32,7 @@ type Simulated = BTreeMap<KindId, BTreeMap<ObjectName, Option<Arc<Object>>>>;
 pub struct DryRun {
     pub planned: Vec<PlannedChange>,
     /// The keys that it would wake.
-    pub enqueued: Vec<Key>,
+    pub enqueued: Vec<(Key, Reservation)>,
     /// These two are shared with its forks.
     simulated: Arc<Mutex<Simulated>>,
     pub(super) responses: Arc<Mutex<Responses>>,

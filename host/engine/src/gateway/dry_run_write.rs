@@ -140,8 +140,11 @@ impl KeyClient {
         let memory_for = |object: &Object| Write::memory_for(object.json().as_bytes(), &self.memory);
         let _reservation = self.memory.reserve(objects.into_iter().flatten().map(memory_for).sum())?;
         let versions = objects.map(for_comparing);
-        let is_change = versions[0] != versions[1] || (known_before.is_none() && reply.is_ok());
+        // An object that is deleted without having been found has come since it was read.
+        let is_unknown = known_before.is_none() || (write.verb == Verb::Delete && before.is_none());
+        let is_change = versions[0] != versions[1] || (reply.is_ok() && is_unknown);
         let is_creation = write.verb == Verb::Create || (matches!(known_before, Some(None)) && after.is_some());
+        let is_guess = matches!(result, DryRunResult::Unchecked(_));
         if is_change {
             dry_run.simulate(target, name, after);
         }
@@ -150,7 +153,7 @@ impl KeyClient {
             dry_run.planned.push(PlannedChange {
                 action: format!("{} {} {name} on {:?}{part}", write.verb, target.resource, target.cluster),
                 subject: subject(target, name, write, is_creation),
-                effect: if reply.is_ok() && (is_change || !write.is_of_the_object()) {
+                effect: if reply.is_ok() && (is_change || !write.is_of_the_object() || is_guess) {
                     effect_of(write)
                 } else {
                     Effect::Nothing

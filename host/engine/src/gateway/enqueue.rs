@@ -16,6 +16,8 @@ const MAX_KEYS: usize = 4096;
 const MAX_REQUEST: Size = Size::mebibytes(2);
 /// The work of waking a key, as a number of bytes that take as long to read.
 const KEY_COST: usize = 1024;
+/// What a dry run keeps for a key beside its name.
+const KEY_BYTES: usize = 512;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -52,7 +54,8 @@ impl KeyClient {
             let woken = self.key_for(wanted).and_then(|key| match &mut effects {
                 Effects::Real(_) => self.gateway.tracker.enqueue(&key, &self.summary.causes),
                 Effects::DryRun(dry_run) => {
-                    dry_run.enqueued.push(key);
+                    let reservation = self.memory.reserve(KEY_BYTES + key.name.to_string().len())?;
+                    dry_run.enqueued.push((key, reservation));
                     Ok(())
                 }
             });

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use oarlock_common::{Pacer, Quota, Reservation, Result};
 
 use super::changed_values::ChangedValue;
-use super::planned_change::{Effect, PlannedChange};
+use super::planned_change::{DryRunResult, Effect, PlannedChange};
 
 /// What a field takes in the sets, with their spare room.
-const FIELD_BYTES: usize = 64;
+const FIELD_BYTES: usize = 96;
 /// The work of hashing one, as a number of bytes that take as long to read.
 const FIELD_COST: usize = 256;
 
@@ -20,12 +20,15 @@ pub struct ExpectedChanges {
 
 #[derive(Default)]
 struct Expected {
-    /// How many changes of the latest dry run are not matched yet.
+    /// How many changes are not matched yet.
     left: usize,
-    /// Each path with a value that a dry run gave it.
+    /// Each path with a value that a dry run gave it, and the first dry run that changed each path.
     values: HashSet<(u64, u64)>,
-    /// The paths to which a later dry run gave a new value, as it does to a time or a random name. Any value matches.
+    paths: HashMap<u64, u32>,
+    /// The paths to which a later dry run gave another value, as it does to a random name. Any value matches.
     varying: HashSet<u64>,
+    /// Whether the latest dry run that planned it could not ask the server, so that its fields are not known.
+    is_guess: bool,
 }
 
 impl ExpectedChanges {
@@ -33,25 +36,31 @@ impl ExpectedChanges {
         Self { by_subject: HashMap::new(), dry_runs: 0, reservation: memory.empty() }
     }
 
-    /// Takes in the changes of a dry run.
-    pub async fn add(&mut self, planned: &[PlannedChange]) -> Result<()> {
-        let mut pacer = Pacer::default();
-        self.by_subject.values_mut().for_each(|expected| expected.left = 0);
+    /// Takes in the changes of a dry run. Returns whether it has changed a field that none before it did, of which only
+    /// another dry run can tell whether it varies.
+    ///
+    /// Changes that it no longer plans stay expected: it may take them for done, from a write that came before them.
+    pub async fn add(&mut self, planned: &[PlannedChange]) -> Result<bool> {
+        let (mut pacer, mut counts, mut has_new_path) = (Pacer::default(), HashMap::<&str, usize>::new(), false);
+        self.dry_runs += 1;
         for change in planned.iter().filter(|change| change.effect != Effect::Nothing) {
             let mut fields = 0;
             change.for_each_field(|_| fields += 1);
             self.reservation.grow(size_of::<Expected>() + change.subject.len() + fields * FIELD_BYTES)?;
+            let count = counts.entry(&change.subject).and_modify(|count| *count += 1).or_insert(1);
             let expected = self.by_subject.entry(change.subject.clone()).or_default();
-            expected.left += 1;
+            expected.left = expected.left.max(*count);
+            expected.is_guess = matches!(change.result, DryRunResult::Unchecked(_));
             change.for_each_field(|field| {
-                if expected.values.insert((field.path_id, field.value_id())) && self.dry_runs > 0 {
+                let is_new_path = *expected.paths.entry(field.path_id).or_insert(self.dry_runs) == self.dry_runs;
+                has_new_path |= is_new_path;
+                if expected.values.insert((field.path_id, field.value_id())) && !is_new_path {
                     expected.varying.insert(field.path_id);
                 }
             });
             pacer.spend(fields * FIELD_COST).await;
         }
-        self.dry_runs += 1;
-        Ok(())
+        Ok(has_new_path)
     }
 
     /// Has any value match wherever it does in `other`.
@@ -71,7 +80,16 @@ impl ExpectedChanges {
     pub fn take(&mut self, change: &PlannedChange) -> bool {
         let mut has_all_fields = true;
         change.for_each_field(|field| has_all_fields &= self.has_field(change, field));
-        let found = self.by_subject.get_mut(&change.subject).filter(|expected| has_all_fields && expected.left > 0);
+        self.take_if(change, |_| has_all_fields)
+    }
+
+    /// Like [`take`](Self::take), for a change whose fields the dry runs could only guess.
+    pub fn take_guessed(&mut self, change: &PlannedChange) -> bool {
+        self.take_if(change, |expected| expected.is_guess)
+    }
+
+    fn take_if(&mut self, change: &PlannedChange, fits: impl Fn(&Expected) -> bool) -> bool {
+        let found = self.by_subject.get_mut(&change.subject).filter(|expected| expected.left > 0 && fits(expected));
         found.map(|expected| expected.left -= 1).is_some()
     }
 }
@@ -80,7 +98,6 @@ impl ExpectedChanges {
 mod tests {
     use serde_json::{Value, json};
 
-    use super::super::planned_change::DryRunResult;
     use super::*;
 
     fn write(subject: &str, content: Value) -> PlannedChange {
@@ -99,5 +116,15 @@ mod tests {
         }
         let later = write("a", json!({"size": 1, "time": 2}));
         assert_eq!([expected.take(&later), expected.take(&later)], [true, false]);
+    }
+
+    #[tokio::test]
+    async fn a_field_varies_only_once_it_has_had_two_values_and_a_later_dry_run_takes_nothing_back() {
+        let mut expected = ExpectedChanges::new(&Quota::default());
+        assert!(expected.add(&[write("a", json!({"at": "2030-01-01T00:00:00Z"}))]).await.unwrap());
+        assert!(expected.add(&[write("b", json!({"size": 3}))]).await.unwrap());
+        assert!(!expected.add(&[write("b", json!({"size": 3}))]).await.unwrap());
+        assert!(!expected.take(&write("b", json!({"size": 0}))));
+        assert!(expected.take(&write("a", json!({"at": "2030-01-01T00:00:01Z"}))));
     }
 }

@@ -8,7 +8,7 @@ use oarlock_kube::cache::StorePart;
 use oarlock_sandbox::{Reply, RequestHead};
 use serde_json::Value;
 
-use super::client::KeyClient;
+use super::client::{KeyClient, Outage};
 use super::dry_run::Effects;
 use super::planned_change::{DryRunResult, Effect, PlannedChange};
 use super::waiting::Awaited;
@@ -69,7 +69,9 @@ impl KeyClient {
         // After a request that may have been sent, only the plugin can tell whether to run again.
         self.summary.must_retry |= result.as_ref().is_err_and(|error| error.class == ErrorClass::Unavailable);
         let (status, reply) = result?;
-        self.summary.has_met_outage |= status == 429 || status >= 500;
+        if status == 429 || status >= 500 {
+            self.summary.note_outage(Outage::Other);
+        }
         if lease.is_some() {
             self.keep_response(&subject(&endpoint, &request), (status >= 400).then_some(body), &reply);
         }

@@ -47,7 +47,7 @@ mod write;
 mod write_body;
 
 pub(crate) use account::Accounts;
-pub(crate) use client::{KeyClient, RunSummary};
+pub(crate) use client::{KeyClient, Outage, RunSummary};
 pub use dry_reconcile::DryReconcile;
 pub(crate) use expected_changes::ExpectedChanges;
 pub use mode::Mode;

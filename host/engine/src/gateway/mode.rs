@@ -16,7 +16,7 @@ pub enum Mode {
     Reconcile(KeyClient, Arc<LeaseGuard>),
     /// It decides an admission request. It may only read.
     Admit(KeyClient),
-    /// It reconciles a key for `oarlock diff`. Its writes are only checked and noted.
+    /// It reconciles a key for `oarlock diff`, or for a rollout to compare. Its writes are only checked and noted.
     DryRun(KeyClient, DryRun),
     /// It runs for `oarlock replay`. A recording answers every call.
     Replay(Box<Playback>),

@@ -12,7 +12,7 @@ use oarlock_sandbox::Verb;
 use tokio::time::Instant;
 
 use super::authorize::Target;
-use super::client::KeyClient;
+use super::client::{KeyClient, Outage};
 use super::subresource::check_subresource;
 use super::waiting::Awaited;
 use super::write_body::Write;
@@ -57,11 +57,13 @@ impl KeyClient {
     /// Waits until the account's write rate allows another write. Deletes beyond their rate are refused instead.
     ///
     /// The lease, the rollout and the grant are checked again afterwards, because each may have gone during the wait.
-    pub(super) async fn wait_for_write_rate(&self, verb: Verb, lease: &LeaseGuard) -> Result<()> {
+    pub(super) async fn wait_for_write_rate(&mut self, verb: Verb, lease: &LeaseGuard) -> Result<()> {
         let config = self.config();
         lease.check()?;
         let deletes = config.limits.deletes_per_minute;
         if verb == Verb::Delete && self.account.deletes.take(1, deletes, Duration::from_secs(60)).is_err() {
+            // The rate is the account's, whichever version has spent it.
+            self.summary.note_outage(Outage::Other);
             return Err(Error::exhausted("deletesPerMinute", deletes));
         }
         let rate = ("writesPerSecond", config.limits.writes_per_second);

@@ -13,10 +13,10 @@ use oarlock_sandbox::{
 
 use super::batch::Batches;
 use super::budget::{Budget, Cost};
+use super::client::Outage;
 use super::dispatch::Dispatcher;
 use super::listing::Listing;
 use super::mode::Mode;
-use super::waiting::Awaited;
 use crate::config::Limits;
 use crate::history::CallLog;
 
@@ -78,7 +78,7 @@ impl Session {
             && let Ok((client, _)) = self.mode.for_reading()
             && let Some(awaited) = client.shared.waits.to_blame(duration)
         {
-            client.summary.has_met_outage |= !matches!(awaited, Awaited::Rate(_));
+            client.summary.note_outage(Outage::Other);
             return Outcome::Retry(format!("{error}, mostly by waiting for {awaited}"));
         }
         outcome
@@ -171,16 +171,23 @@ impl Session {
         if !client.is_for_comparing {
             client.gateway.metrics.count_error(client.key.plugin(), error);
         }
-        client.summary.note_error(error);
-        if let Call::Get { at, .. }
-        | Call::List { at, .. }
-        | Call::Write { at, .. }
-        | Call::DeleteCollection { at, .. }
-        | Call::Emit { at, .. } = call
-            && error.reason == Reason::Forbidden
-        {
-            client.summary.forbidden_on.get_or_insert_with(|| at.cluster.clone());
-        }
+        let cluster = match call {
+            Call::Get { at, .. }
+            | Call::List { at, .. }
+            | Call::Write { at, .. }
+            | Call::DeleteCollection { at, .. }
+            | Call::Emit { at, .. } => {
+                if error.reason == Reason::Forbidden {
+                    client.summary.forbidden_on.get_or_insert_with(|| at.cluster.clone());
+                }
+                Some(&at.cluster)
+            }
+            Call::Resolve { cluster, .. } | Call::Document { cluster, .. } => Some(cluster),
+            Call::Helm { release, .. } => Some(&release.cluster),
+            _ => None,
+        };
+        let member = cluster.and_then(|cluster| client.gateway.clusters.member(cluster.as_wit()));
+        client.summary.note_error(error, member.is_some_and(|it| !it.health.ready && !it.health.is_connecting()));
     }
 }
 

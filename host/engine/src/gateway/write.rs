@@ -125,6 +125,9 @@ impl KeyClient {
     ) -> Result<Reply> {
         lease.check()?;
         if write.stores_nothing() {
+            if unchecked_subject(target, name, write).is_some() {
+                Box::pin(self.check_write(target, at, name, write)).await?;
+            }
             self.wait_for_write_rate(write.verb, lease).await?;
             return Ok(Reply::Json(self.send(target, name, write).await?.into_json().into()));
         }

@@ -103,7 +103,7 @@ impl DryRunHost {
             keys.dedup();
             let mut runs = futures::stream::iter(keys).map(|key| self.run_key(&source, key)).buffered(KEYS_AT_ONCE);
             while let Some((key, mut dry_run)) = runs.next().await {
-                enqueued.extend(std::mem::take(&mut dry_run.enqueued));
+                enqueued.extend(dry_run.enqueued.drain(..).map(|(key, _)| key));
                 each(key.shown(), &dry_run)?;
             }
         }

@@ -36,7 +36,7 @@ async fn try_to_count(hub: &Cluster, candidate: &Candidate, finding: Finding, ev
     let own = object.status.rollout.clone().filter(|status| object.metadata.uid == *uid && status.attempt == *number);
     let mut status = match own {
         Some(status) if status.phase == Phase::Complete => return Ok(()),
-        Some(status) if status.phase.is_active() => status,
+        Some(status) if status.phase.is_active() && !object.metadata.annotations.aborts(&status) => status,
         _ => {
             attempt.withdraw();
             return Ok(());

@@ -88,7 +88,7 @@ impl PluginObject {
         Some(Plan {
             attempt: AttemptId { namespace, name, uid, number: rollout.attempt },
             generation: metadata.generation,
-            step: spec.up_to(rollout.step).len(),
+            step: rollout.step_under(&spec),
             share: rollout.internal.share,
             holds_until: rollout.holds_until(&spec),
             spec,

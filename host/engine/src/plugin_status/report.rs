@@ -88,7 +88,7 @@ pub fn running(entry: &EntryState) -> Option<Running> {
     })
 }
 
-/// The version that `spec` names, if that is loaded for a rollout, and so is the one that the rollout starts from.
+/// The version that `spec` names, if that is loaded for a rollout. None until the old version is loaded too.
 pub fn candidate(object: &PluginObject, entry: &EntryState) -> Option<Release> {
     let (revision, image) = entry.candidate.as_ref()?;
     let digest = object.wanted_digest().filter(|wanted| image.reference.digest.as_ref() == Some(wanted))?;
@@ -119,7 +119,8 @@ pub fn state(object: &PluginObject, entry: &EntryState, lacking: &[Finding], war
     let mistake = object.rollout_spec().and_then(Result::err);
     let (state, message) = match (&entry.problem, &entry.running) {
         _ if let Some(RolloutStatus { to, step, message, .. }) = object.rolled_back() => {
-            let again = "It is tried again when `spec` changes";
+            let lost = entry.not_restored.as_ref().map(|error| format!(". The old version cannot be loaded: {error}"));
+            let again = format!("It is tried again when `spec` changes{}", lost.unwrap_or_default());
             (
                 State::RolledBack,
                 format!("{meanwhile}Version {} was rolled back at step {step}: {message}\n{again}", to.version),

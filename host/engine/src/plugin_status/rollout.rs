@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::events::Event;
 use crate::plugin_objects::{PluginObject, ShardReport, Status};
-use crate::rollout::{Difference, Phase, Progress, Reason, Release, RolloutStatus, advance};
+use crate::rollout::{Difference, Phase, Progress, Release, RolloutReason, RolloutStatus, advance};
 
 /// What this replica knows of a rollout beside its progress.
 #[derive(Default)]
@@ -55,7 +55,7 @@ fn ended(object: &PluginObject, status: &Status) -> Option<RolloutStatus> {
     if runs_wanted && rollout.from.digest == wanted.to_string() {
         if rollout.phase != Phase::RolledBack || rollout.is_fault() {
             let message = format!("`spec.image` names version {} again", rollout.from.version);
-            rollout.roll_back(Reason::Undone, message, object.metadata.generation);
+            rollout.roll_back(RolloutReason::Undone, message, object.metadata.generation);
         }
         return Some(rollout);
     }

@@ -1,14 +1,13 @@
 //! Decides from the replicas' progress whether a step is over. Whichever replica writes the status does this.
 
 use jiff::Timestamp;
-use oarlock_common::files;
 
 use super::annotations::Annotations;
-use super::spec::{RolloutSpec, StepKind};
-use super::status::{Phase, Progress, Reason, RolloutStatus, StepKeys};
+use super::spec::{RolloutSpec, Step, StepKind};
+use super::status::{Phase, Progress, RolloutReason, RolloutStatus, StepKeys};
 
 /// Why a step is not over.
-type Wait = (Reason, String);
+type Wait = (RolloutReason, String);
 
 /// Brings an active rollout up to date. `reports` has one entry for each replica, and is None unless those cover every
 /// shard at this generation.
@@ -21,15 +20,17 @@ pub fn advance(
     now: Timestamp,
 ) {
     if annotations.aborts(status) {
-        return status.roll_back(Reason::Aborted, "it was aborted".into(), generation);
+        return status.roll_back(RolloutReason::Aborted, "it was aborted".into(), generation);
     }
     loop {
         let wait = check_step(status, spec, annotations, reports, now).err();
         if annotations.pauses(status) {
-            return status.set(Phase::Paused, Reason::Paused, "paused until `oarlock rollout resume`".into());
+            return status.set(Phase::Paused, RolloutReason::Paused, "paused until `oarlock rollout resume`".into());
         }
         match wait {
-            Some((reason @ Reason::AwaitingApproval, message)) => return status.set(Phase::Paused, reason, message),
+            Some((reason @ RolloutReason::AwaitingApproval, message)) => {
+                return status.set(Phase::Paused, reason, message);
+            }
             Some((reason, message)) => return status.set(Phase::Progressing, reason, message),
             None => status.hold_started_at = None,
         }
@@ -37,7 +38,7 @@ pub fn advance(
             status.ended_at_generation = Some(generation);
             return status.set(
                 Phase::Complete,
-                Reason::Complete,
+                RolloutReason::Complete,
                 format!("version {} runs every key", status.to.version),
             );
         }
@@ -54,15 +55,14 @@ fn check_step(
     reports: Option<&[&Progress]>,
     now: Timestamp,
 ) -> Result<(), Wait> {
-    let steps = spec.up_to(status.step);
-    status.step = steps.len();
-    let digest = files::digest(String::from_iter(steps.iter().map(|step| format!("{}\n", step.kind))).as_bytes());
-    if status.internal.steps_digest != digest[..12] {
-        (status.internal.steps_digest, status.hold_started_at) = (digest[..12].into(), None);
+    status.step = status.step_under(spec);
+    let digests = Vec::from_iter(spec.up_to(status.step).iter().map(Step::digest));
+    if status.internal.steps != digests {
+        (status.internal.steps, status.hold_started_at, status.internal.hold_stopped_at) = (digests, None, None);
     }
     let (step, is_approved) = (spec.step(status.step), annotations.approves(status));
     if step.kind == StepKind::Approve && !is_approved {
-        return Err((Reason::AwaitingApproval, "waiting for `oarlock rollout approve`".into()));
+        return Err((RolloutReason::AwaitingApproval, "waiting for `oarlock rollout approve`".into()));
     }
 
     let percent = status.internal.share.percent;
@@ -72,7 +72,7 @@ fn check_step(
     let histograms: Option<Vec<_>> = reports.and_then(|all| all.iter().map(|it| it.histogram.as_ref()).collect());
     let has_share = status.internal.share.seek(spec.percent_at(status.step), histograms.as_deref());
     let Some(reports) = reports.filter(|_| has_share && status.internal.share.percent == percent) else {
-        return Err((Reason::Running, "waiting for every replica to start this step".into()));
+        return Err((RolloutReason::Running, "waiting for every replica to start this step".into()));
     };
 
     let sum =
@@ -80,19 +80,22 @@ fn check_step(
     status.keys = StepKeys { selected: sum(|report| report.keys.selected), done: sum(|report| report.keys.done) };
     status.differing = status.differing.max(sum(|report| report.differing));
     if let Some(unreachable) = reports.iter().find_map(|report| report.unreachable.as_ref()).filter(|_| !is_approved) {
-        return Err((Reason::Unreachable, format!("waiting for {unreachable}")));
+        status.internal.hold_stopped_at = status.internal.hold_stopped_at.or(status.hold_started_at.and(Some(now)));
+        return Err((RolloutReason::Unreachable, format!("waiting for {unreachable}")));
     }
     if let Some(pending) = reports.iter().find_map(|report| report.pending.as_ref()) {
-        return Err((Reason::Running, format!("waiting for {pending}")));
+        return Err((RolloutReason::Running, format!("waiting for {pending}")));
     }
     let needs_keys = matches!(step.kind, StepKind::Members(_) | StepKind::Objects(_)) && !is_approved;
     if needs_keys && status.keys.selected == 0 {
-        return Err((Reason::NoKeys, format!("this step selects no key: check its labels ({})", step.kind)));
+        return Err((RolloutReason::NoKeys, format!("this step selects no key: check its labels ({})", step.kind)));
     }
-    let has_just_begun = status.hold_started_at.is_none();
-    status.hold_started_at.get_or_insert(now);
-    if !step.hold.is_zero() && (has_just_begun || !reports.iter().all(|report| report.has_held)) {
-        return Err((Reason::Holding, format!("holding until {:.0}", status.holds_until(spec).unwrap_or(now))));
+    let started_at = *status.hold_started_at.get_or_insert(now);
+    if let Some(stopped_at) = status.internal.hold_stopped_at.take() {
+        status.hold_started_at = started_at.checked_add(now.duration_since(stopped_at)).ok();
+    }
+    if !step.hold.is_zero() && !reports.iter().all(|report| report.held_until == status.holds_until(spec)) {
+        return Err((RolloutReason::Holding, format!("holding until {:.0}", status.holds_until(spec).unwrap_or(now))));
     }
     Ok(())
 }
@@ -106,6 +109,11 @@ mod tests {
         status: RolloutStatus,
         spec: RolloutSpec,
         annotations: Annotations,
+        now: Timestamp,
+    }
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
     }
 
     impl Rollout {
@@ -115,6 +123,7 @@ mod tests {
                 status: RolloutStatus::begin(Release::default(), to, 7, Timestamp::UNIX_EPOCH),
                 spec: RolloutSpec::parse(&format!(r#"{{"steps": {steps}}}"#)).unwrap(),
                 annotations: Annotations::default(),
+                now: at(0),
             }
         }
 
@@ -129,8 +138,8 @@ mod tests {
         }
 
         fn after(&mut self, reports: [Progress; 2]) -> String {
-            let Self { status, spec, annotations } = self;
-            advance(status, spec, annotations, Some(&reports.each_ref()), 7, Timestamp::UNIX_EPOCH);
+            let Self { status, spec, annotations, now } = self;
+            advance(status, spec, annotations, Some(&reports.each_ref()), 7, *now);
             format!("{} {} {}", status.step, status.phase, status.reason)
         }
 
@@ -143,14 +152,13 @@ mod tests {
     fn a_step_ends_only_when_every_replica_has_run_its_keys_and_seen_the_hold_pass() {
         let mut rollout = Rollout::of(r#"[{"members": {}, "hold": "1m"}]"#);
         let done = rollout.done();
-        let held = Progress { has_held: true, ..done.clone() };
+        let held = Progress { held_until: Some(at(60)), ..done.clone() };
         let empty = Progress { keys: StepKeys::default(), ..held.clone() };
         assert_eq!(rollout.after([empty.clone(), empty.clone()]), "1 Progressing NoKeys");
         for (other, expected) in [
             (Progress { attempt: 6, ..held.clone() }, "1 Progressing Running"),
             (Progress { pending: Some(String::new()), ..held.clone() }, "1 Progressing Running"),
             (Progress { unreachable: Some(String::new()), ..held.clone() }, "1 Progressing Unreachable"),
-            (held.clone(), "1 Progressing Holding"),
             (done, "1 Progressing Holding"),
             (Progress { unreachable: Some(String::new()), ..held.clone() }, "1 Progressing Unreachable"),
             (empty, "2 Progressing Running"),
@@ -159,6 +167,28 @@ mod tests {
             assert_eq!(rollout.after([held.clone(), other.clone()]), expected, "{other:?}");
         }
         assert_eq!(rollout.after_all_are_done(), "2 Complete Complete");
+    }
+
+    #[test]
+    fn a_hold_stands_still_while_a_canary_cannot_be_reached() {
+        let mut rollout = Rollout::of(r#"[{"members": {}, "hold": "1m"}]"#);
+        rollout.after_all_are_done();
+        let held = Progress { held_until: Some(at(60)), ..rollout.done() };
+        for second in [5, 50] {
+            rollout.now = at(second);
+            rollout.after([rollout.done(), Progress { unreachable: Some(String::new()), ..rollout.done() }]);
+        }
+        rollout.now = at(1005);
+        assert_eq!(rollout.after([held.clone(), held]), "1 Progressing Holding");
+        assert_eq!(rollout.status.holds_until(&rollout.spec), Some(at(1060)));
+    }
+
+    #[test]
+    fn removing_a_step_that_has_passed_skips_no_later_one() {
+        let mut rollout = Rollout::of(r#"[{"members": {}}, {"approve": true}, {"objects": {}}]"#);
+        assert_eq!(rollout.after_all_are_done(), "2 Paused AwaitingApproval");
+        rollout.spec = Rollout::of(r#"[{"approve": true}, {"objects": {}}]"#).spec;
+        assert_eq!(rollout.after_all_are_done(), "1 Paused AwaitingApproval");
     }
 
     #[test]

@@ -19,4 +19,4 @@ pub(crate) use plan::{KeyFacts, Plan};
 pub(crate) use share::Histogram;
 pub use spec::{RolloutSpec, Step, StepKind, Tolerate};
 pub use status::{Difference, Evidence, KeyName, Phase, Release, RolloutStatus, StepKeys};
-pub(crate) use status::{Finding, Progress, Reason};
+pub(crate) use status::{Finding, Progress, RolloutReason};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use jiff::SignedDuration;
+use oarlock_common::files;
 use oarlock_kube::api::{LabelSelector, Selection};
 use serde::{Deserialize, Serialize};
 
@@ -127,6 +128,10 @@ fn parse_hold(text: &str) -> anyhow::Result<Duration> {
 }
 
 impl Step {
+    pub(super) fn digest(&self) -> String {
+        files::digest(self.kind.to_string().as_bytes())[..12].into()
+    }
+
     /// As in `1h 30m`. None without a hold.
     pub fn hold_in_words(&self) -> Option<String> {
         SignedDuration::try_from(self.hold).ok().filter(|hold| !hold.is_zero()).map(|hold| format!("{hold:#}"))

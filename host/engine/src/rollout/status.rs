@@ -51,7 +51,7 @@ pub enum Phase {
 
 /// Why a rollout is in its phase.
 #[derive(Clone, Copy, Debug, PartialEq, strum::Display)]
-pub enum Reason {
+pub enum RolloutReason {
     Running,
     Holding,
     NoKeys,
@@ -112,8 +112,10 @@ pub struct Difference {
 #[serde(default, rename_all = "camelCase")]
 pub struct Internal {
     pub share: Share,
-    /// Of the steps so far. An edit that changes it has the keys run again before the hold.
-    pub steps_digest: String,
+    /// A digest of each step so far, without its hold, by which an edit is noticed.
+    pub steps: Vec<String>,
+    /// Since when the hold has stood still, because something that the step needs cannot be reached.
+    pub hold_stopped_at: Option<Timestamp>,
     /// A digest of each key that is counted in `new_failures`.
     pub failed_keys: Vec<String>,
 }
@@ -131,8 +133,8 @@ pub struct Progress {
     pub pending: Option<String>,
     /// What the step needs and cannot reach, in words.
     pub unreachable: Option<String>,
-    /// Whether the hold was over when the keys were looked at. So a replica that has gone silent holds the step up.
-    pub has_held: bool,
+    /// The end of the hold, if that had come when the keys were looked at. So a silent replica holds the step up.
+    pub held_until: Option<Timestamp>,
     pub histogram: Option<Histogram>,
     pub differing: u64,
 }
@@ -166,7 +168,14 @@ impl RolloutStatus {
 
     /// Whether it was rolled back, and `spec` still names its version.
     pub fn is_fault(&self) -> bool {
-        self.phase == Phase::RolledBack && self.reason != Reason::Undone.to_string()
+        self.phase == Phase::RolledBack && self.reason != RolloutReason::Undone.to_string()
+    }
+
+    /// The step's number, or that of an earlier one which `spec` has changed since it passed. So no edit skips a step.
+    pub(crate) fn step_under(&self, spec: &RolloutSpec) -> usize {
+        let steps = spec.up_to(self.step);
+        let edited = steps.iter().zip(&self.internal.steps).position(|(step, digest)| step.digest() != *digest);
+        edited.map_or(steps.len(), |position| position + 1)
     }
 
     /// When the hold of the current step ends. None until it has begun.
@@ -174,11 +183,11 @@ impl RolloutStatus {
         self.hold_started_at?.checked_add(spec.step(self.step).hold).ok()
     }
 
-    pub(crate) fn set(&mut self, phase: Phase, reason: Reason, message: String) {
+    pub(crate) fn set(&mut self, phase: Phase, reason: RolloutReason, message: String) {
         (self.phase, self.reason, self.message) = (phase, reason.to_string(), message);
     }
 
-    pub(crate) fn roll_back(&mut self, reason: Reason, message: String, generation: i64) {
+    pub(crate) fn roll_back(&mut self, reason: RolloutReason, message: String, generation: i64) {
         self.set(Phase::RolledBack, reason, message);
         (self.ended_at_generation, self.hold_started_at) = (Some(generation), None);
     }
@@ -196,14 +205,14 @@ impl RolloutStatus {
             self.internal.failed_keys.push(digest);
             self.new_failures = self.new_failures.saturating_add(1);
             (self.new_failures > tolerate.new_failures).then_some((
-                Reason::NewFailures,
+                RolloutReason::NewFailures,
                 "newFailures",
                 tolerate.new_failures,
             ))
         } else if let Some(limit) = deletes {
-            Some((Reason::TooManyDeletes, "deletes", limit))
+            Some((RolloutReason::TooManyDeletes, "deletes", limit))
         } else if let Some(limit) = reached(self.writes, tolerate.writes) {
-            Some((Reason::TooManyWrites, "writes", limit))
+            Some((RolloutReason::TooManyWrites, "writes", limit))
         } else {
             self.writes = self.writes.saturating_add(1);
             self.deletes = self.deletes.saturating_add((finding == Finding::Delete).into());

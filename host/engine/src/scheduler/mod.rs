@@ -7,5 +7,5 @@ mod queue;
 mod reads;
 
 pub use fair::{ConcurrencyGroup, Flow};
-pub use queue::{Next, Priority, Queue, QueueStatus, Requeue, Turn, Work};
+pub use queue::{Next, Priority, Queue, QueueStatus, Requeue, RunKind, Work};
 pub use reads::Reads;

@@ -44,7 +44,7 @@ pub enum Priority {
 
 /// What a key is taken from the queue for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum RunKind {
     Real,
     /// Only a dry run. It leaves the key's failures and the time at which it is due as they are.
     DryRun,
@@ -217,7 +217,7 @@ impl<K: Work> Queue<K> {
     }
 
     /// Waits for a key to run. The caller must [`finish`](Self::finish) it. For one consumer only.
-    pub async fn next(&self) -> (K, Turn) {
+    pub async fn next(&self) -> (K, RunKind) {
         loop {
             let next_timer = {
                 let mut state = self.state.lock();
@@ -276,6 +276,11 @@ impl<K: Work> Queue<K> {
         }
     }
 
+    /// Whether the key is not at rest.
+    pub fn has(&self, key: &K) -> bool {
+        self.state.lock().entries.contains_key(key)
+    }
+
     pub fn status(&self, key: &K) -> QueueStatus {
         self.state.lock().entries.get(key).map(|entry| entry.status(Instant::now())).unwrap_or_default()
     }
@@ -311,7 +316,7 @@ impl<K: Work> QueueState<K> {
     }
 
     /// Takes the next queued key whose groups all have room, and marks it as running.
-    fn start_one(&mut self, capacity: &Capacity) -> Option<(K, Turn)> {
+    fn start_one(&mut self, capacity: &Capacity) -> Option<(K, RunKind)> {
         loop {
             let has_room = |group: &ConcurrencyGroup| self.running.get(group).copied().unwrap_or(0) < capacity(group);
             let mut queues = [&mut self.edits, &mut self.backlog];
@@ -331,7 +336,7 @@ impl<K: Work> QueueState<K> {
             for group in key.flow().groups(entry.is_crash_retry) {
                 *self.running.entry(group).or_default() += 1;
             }
-            return Some((key, if entry.is_dry_run { Turn::DryRun } else { Turn::Real }));
+            return Some((key, if entry.is_dry_run { RunKind::DryRun } else { RunKind::Real }));
         }
     }
 

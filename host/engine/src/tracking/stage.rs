@@ -59,9 +59,10 @@ impl KeySources {
         self.stable.as_ref().or(self.candidate.as_ref().map(|(source, _)| source))
     }
 
-    /// The key's object in the cache.
+    /// The key's object in the cache. A watch of Secrets holds only those that its own version selects.
     pub fn object(&self, name: &ObjectName) -> Option<Arc<Object>> {
-        self.any()?.watch.read().get(name).cloned()
+        let mut sources = self.stable.iter().chain(self.candidate.as_ref().map(|(source, _)| source));
+        sources.find_map(|source| source.watch.read().get(name).cloned())
     }
 
     /// Whether the candidate runs the key. `has_run_it` says that it did so last time.

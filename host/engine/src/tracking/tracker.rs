@@ -18,7 +18,7 @@ use super::change_matcher::{ChangeMatcher, Versions};
 use super::dependency::{ChangeFilter, Dependency};
 use super::field_changes::FieldChanges;
 use super::key::Key;
-use super::key_state::{Failure, KeyState, WriteEnd, WriteTarget};
+use super::key_state::{Failure, KEY_BYTES, KeyState, WriteEnd, WriteTarget};
 use super::loops::{LoopDetector, WriteChain};
 use super::previous::Previous;
 use super::source::{Judgement, KeyEvent, Source, WantedKeys};
@@ -26,7 +26,7 @@ use super::source_index::Sources;
 use super::stage::{KeySources, Stage};
 use super::trial::{Trial, TrialState};
 use crate::rollout::Attempt;
-use crate::scheduler::{ConcurrencyGroup, Priority, Queue, Reads, Turn};
+use crate::scheduler::{ConcurrencyGroup, Priority, Queue, Reads, RunKind};
 
 /// What each source of a store has made of a change. See [`Source::judge`].
 type Judgements = Vec<(Arc<Source>, Option<Judgement>)>;
@@ -37,6 +37,19 @@ struct Index {
     reads: Reads<Key, Dependency, ChangeFilter>,
     keys: HashMap<Key, KeyState>,
     sources: Sources,
+    /// For each plugin that is being rolled out, the keys that [`Tracker::keys_in_trial`] may give.
+    in_trial: HashMap<Arc<str>, HashSet<Key>>,
+}
+
+/// Whether a rollout has to look at a key even if no scan of objects finds it.
+fn is_followed(key: &Key, trial: &Trial) -> bool {
+    trial.state != TrialState::Done || key.controller_name().is_some()
+}
+
+fn note_in_trial(in_trial: &mut HashMap<Arc<str>, HashSet<Key>>, key: &Key) {
+    if let Some(noted) = in_trial.get_mut(key.plugin()) {
+        noted.insert(key.clone());
+    }
 }
 
 /// Charges a tenant for one of its keys. Nothing is kept of a new key for which there is no room.
@@ -69,7 +82,7 @@ pub struct Tracker {
     /// Signals that members came, went, changed their labels or began to drain, or that a source has run out of room for
     /// keys.
     pub sources_outdated: Notify,
-    /// Signals that a plugin is being rolled out.
+    /// Signals that a rollout may have begun or ended.
     pub stages_changed: Notify,
     index: Mutex<Index>,
     loops: Mutex<LoopDetector>,
@@ -103,7 +116,7 @@ impl Tracker {
 
     /// Wakes a key at the request of another, which was woken by `causes`.
     pub fn enqueue(&self, key: &Key, causes: &[Cause]) -> Result<()> {
-        let Index { keys, sources, .. } = &mut *self.index.lock();
+        let Index { keys, sources, in_trial, .. } = &mut *self.index.lock();
         let source = sources.of_key(key).ok_or_else(|| {
             let (controller, cluster) = (&key.controller.name, key.cluster());
             Error::not_granted(format!(
@@ -111,6 +124,7 @@ impl Tracker {
             ))
         })?;
         charge(keys, source, key)?;
+        note_in_trial(in_trial, key);
         let state = keys.entry(key.clone()).or_default();
         causes.iter().for_each(|cause| state.add_cause(cause.clone()));
         self.queue.wake(key, if causes.is_empty() { Priority::Backlog } else { Priority::Edit });
@@ -151,7 +165,7 @@ impl Tracker {
     ///
     /// The previous versions are taken before the object is read, so a change in between is handled twice and not never.
     pub fn begin_run(&self, key: &Key) -> Option<(KeySources, Previous)> {
-        let Index { reads, keys, sources } = &mut *self.index.lock();
+        let Index { reads, keys, sources, .. } = &mut *self.index.lock();
         reads.clear(key);
         let previous = keys.get_mut(key).map(KeyState::begin_run).unwrap_or_default();
         // The key is charged already, unless it was woken during what was to be its last run.
@@ -181,7 +195,7 @@ impl Tracker {
     }
 
     fn end(&self, key: &Key, is_last: bool) {
-        let Index { reads, keys, sources } = &mut *self.index.lock();
+        let Index { reads, keys, sources, .. } = &mut *self.index.lock();
         let mut state = keys.get_mut(key);
         // The reconcile may have been stopped in the middle of a write.
         if state.as_mut().is_some_and(|state| state.abandon_writes()) {
@@ -197,12 +211,14 @@ impl Tracker {
 
     /// Replaces the sources, and drops the keys that are left without one.
     pub fn set_sources(&self, all: &[Arc<Source>], stages: Vec<Stage>) {
-        let Index { reads, keys, sources } = &mut *self.index.lock();
+        let Index { reads, keys, sources, in_trial } = &mut *self.index.lock();
         let old = std::mem::replace(sources, Sources::new(all, stages));
         for (plugin, _) in old.stages.iter().filter(|(id, old)| !sources.is_staged(id, &old.candidate.attempt)) {
             keys.iter_mut().filter(|(key, _)| key.plugin() == &**plugin).for_each(|(_, state)| state.trial = None);
         }
-        if !sources.stages.is_empty() {
+        in_trial.retain(|plugin, _| sources.stages.contains_key(plugin));
+        sources.stages.keys().for_each(|plugin| _ = in_trial.entry(plugin.clone()).or_default());
+        if !(sources.stages.is_empty() && old.stages.is_empty()) {
             self.stages_changed.notify_one();
         }
         if !old.all().all(|source| sources.contains(source)) {
@@ -236,18 +252,21 @@ impl Tracker {
             if is_wanted
                 && (!source.is_candidate || self.sources_of(&key).goes_to_candidate(&key.name, Some(&object), false))
             {
-                self.queue_key(source, &key, Turn::Real);
+                self.queue_key(source, &key, RunKind::Real);
             }
         }
     }
 
     /// Queues one of a source's keys, as at a start.
-    pub fn queue_key(&self, source: &Source, key: &Key, turn: Turn) {
-        let keys = &mut self.index.lock().keys;
+    pub fn queue_key(&self, source: &Source, key: &Key, turn: RunKind) {
+        let Index { keys, in_trial, .. } = &mut *self.index.lock();
         if !self.charge_key(keys, source, key) {
             return;
         }
-        if turn == Turn::DryRun {
+        if key.controller_name().is_some() {
+            note_in_trial(in_trial, key);
+        }
+        if turn == RunKind::DryRun {
             return self.queue.wake_for_dry_run(key);
         }
         if source.gives_previous {
@@ -306,26 +325,32 @@ impl Tracker {
 
     /// It has no effect once the rollout has ended.
     pub fn set_trial(&self, key: &Key, attempt: &Arc<Attempt>, trial: Option<Trial>) {
-        let Index { keys, sources, .. } = &mut *self.index.lock();
+        let Index { keys, sources, in_trial, .. } = &mut *self.index.lock();
         if sources.is_staged(key.plugin(), attempt) {
             keys.entry(key.clone()).or_default().trial = trial;
+            if trial.is_some_and(|trial| is_followed(key, &trial)) {
+                note_in_trial(in_trial, key);
+            }
         }
     }
 
     /// A plugin's keys whose trial is open, and those of its controllers that have had one or are queued.
-    pub fn keys_in_trial(&self, plugin: &str) -> HashSet<Key> {
-        let index = self.index.lock();
-        let mut found = HashSet::default();
-        for (key, state) in index.keys.iter().filter(|(key, _)| key.plugin() == plugin) {
-            if state.trial.is_some_and(|trial| trial.state != TrialState::Done || key.controller_name().is_some()) {
-                found.insert(key.clone());
+    pub async fn keys_in_trial(&self, plugin: &str) -> HashSet<Key> {
+        let noted = self.index.lock().in_trial.get(plugin).cloned().unwrap_or_default();
+        let (mut found, mut pacer) = (HashSet::default(), Pacer::default());
+        for key in noted {
+            pacer.spend(KEY_BYTES).await;
+            let Index { keys, in_trial, .. } = &mut *self.index.lock();
+            let is_open = match keys.get(&key).and_then(|state| state.trial) {
+                Some(trial) => is_followed(&key, &trial),
+                None => key.controller_name().is_some() && self.queue.has(&key),
+            };
+            if is_open {
+                found.insert(key);
+            } else if let Some(noted) = in_trial.get_mut(plugin) {
+                noted.remove(&key);
             }
         }
-        self.queue.inspect(|key, _| {
-            if key.plugin() == plugin && key.controller_name().is_some() {
-                found.insert(key.clone());
-            }
-        });
         found
     }
 
@@ -374,7 +399,7 @@ impl Tracker {
         mut judgements: Judgements,
     ) {
         let mut index = self.index.lock();
-        let Index { reads, keys, sources } = &mut *index;
+        let Index { reads, keys, sources, .. } = &mut *index;
         let mut affected = HashSet::default();
         let mut leaving = Vec::new();
         for source in sources.by_store.get(&store.id).into_iter().flatten() {

@@ -4,13 +4,17 @@ use tokio::time::Instant;
 
 /// A key counts as failing after this many failures in a row.
 const FAILURES_IN_A_ROW: u32 = 3;
+/// A fault that has outlasted this many runs, which back off for seconds, is not one that passes by itself.
+const PATIENCE: u32 = 6;
 
 #[derive(Clone, Copy)]
 pub struct Trial {
     /// Whether its runs were those of a shadow step.
     pub is_shadow: bool,
+    /// Whether the key was failing before the new version first ran it.
+    pub was_failing: bool,
     pub state: TrialState,
-    /// Runs in a row that have decided nothing, and when the latest ended.
+    /// The runs since it last succeeded, and when the latest ended.
     pub tries: u32,
     pub tried_at: Instant,
     /// Whether a shadow run has differed from the old version's.
@@ -18,11 +22,13 @@ pub struct Trial {
     /// Whether it has been counted as a new failure.
     pub is_counted: bool,
     failures: u32,
+    conflicts: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TrialState {
     Undecided,
+    AwaitsJob,
     /// Its latest run met an outage.
     Unreachable,
     /// It has succeeded, or its failure has been judged.
@@ -36,36 +42,59 @@ pub enum TrialRun {
     Failed {
         is_terminal: bool,
     },
-    /// Nothing yet: it lost a race, or waits for a Helm job.
+    /// It failed over a conflict, although nothing that it had read has changed.
+    Conflicted,
+    /// Nothing yet, as when a watch has not synced.
     Unfinished,
+    AwaitsJob,
     MetOutage,
 }
 
 impl Trial {
-    pub fn new(is_shadow: bool) -> Self {
-        let (state, tried_at) = (TrialState::Undecided, Instant::now());
-        Self { is_shadow, state, tries: 0, tried_at, differs: false, is_counted: false, failures: 0 }
+    pub fn new(is_shadow: bool, was_failing: bool) -> Self {
+        Self {
+            is_shadow,
+            was_failing,
+            state: TrialState::Undecided,
+            tries: 0,
+            tried_at: Instant::now(),
+            differs: false,
+            is_counted: false,
+            failures: 0,
+            conflicts: 0,
+        }
+    }
+
+    /// Whether what has kept the key from succeeding has to be taken as lasting.
+    pub fn is_out_of_patience(&self) -> bool {
+        self.tries >= PATIENCE
     }
 
     /// Takes in a run, and returns whether the key now fails in a way that must be judged.
     pub fn add(&mut self, run: TrialRun) -> bool {
-        let is_done = self.state == TrialState::Done;
-        (self.tries, self.tried_at) = (if is_done { 0 } else { self.tries.saturating_add(1) }, Instant::now());
-        match run {
-            TrialRun::Succeeded => (self.state, self.failures) = (TrialState::Done, 0),
-            TrialRun::Unfinished | TrialRun::MetOutage if is_done => {}
-            TrialRun::Unfinished => self.state = TrialState::Undecided,
-            TrialRun::MetOutage => self.state = TrialState::Unreachable,
-            TrialRun::Failed { .. } if self.is_counted => self.state = TrialState::Done,
-            TrialRun::Failed { is_terminal } => {
-                if self.failures < FAILURES_IN_A_ROW {
-                    self.state = TrialState::Undecided;
-                }
-                self.failures = if is_terminal { FAILURES_IN_A_ROW } else { self.failures.saturating_add(1) };
-                return self.failures >= FAILURES_IN_A_ROW;
+        self.tries = self.tries.saturating_add((run != TrialRun::AwaitsJob).into());
+        self.conflicts = self.conflicts.saturating_add((run == TrialRun::Conflicted).into());
+        self.tried_at = Instant::now();
+        let failures = match run {
+            TrialRun::Failed { is_terminal: false } => 1,
+            TrialRun::Failed { is_terminal: true } => FAILURES_IN_A_ROW,
+            TrialRun::Conflicted if self.conflicts >= PATIENCE => FAILURES_IN_A_ROW,
+            _ => 0,
+        };
+        // One that was judged on its way to this failure stays done, and is judged again.
+        let is_judged = self.state == TrialState::Done && (failures == 0 || self.failures >= FAILURES_IN_A_ROW);
+        self.failures = self.failures.saturating_add(failures);
+        self.state = match run {
+            TrialRun::Succeeded => {
+                (self.tries, self.failures, self.conflicts) = (0, 0, 0);
+                TrialState::Done
             }
-        }
-        false
+            _ if is_judged || self.is_counted => TrialState::Done,
+            TrialRun::AwaitsJob => TrialState::AwaitsJob,
+            TrialRun::MetOutage => TrialState::Unreachable,
+            _ => TrialState::Undecided,
+        };
+        failures > 0 && self.failures >= FAILURES_IN_A_ROW && !self.is_counted
     }
 }
 
@@ -75,17 +104,18 @@ mod tests {
 
     /// One letter for each run. In the result, `!` stands for a run that must be judged.
     fn states(runs: &str) -> String {
-        let mut trial = Trial::new(false);
+        let mut trial = Trial::new(false, false);
         let step = |letter| {
             let run = match letter {
                 's' => TrialRun::Succeeded,
                 'f' | 't' => TrialRun::Failed { is_terminal: letter == 't' },
+                'c' => TrialRun::Conflicted,
                 'o' => TrialRun::MetOutage,
                 _ => TrialRun::Unfinished,
             };
             match (trial.add(run), trial.state) {
                 (true, _) => '!',
-                (_, TrialState::Undecided) => '?',
+                (_, TrialState::Undecided | TrialState::AwaitsJob) => '?',
                 (_, TrialState::Unreachable) => 'o',
                 (_, TrialState::Done) => '.',
             }
@@ -98,5 +128,10 @@ mod tests {
         assert_eq!(states("ffsfff"), "??.??!");
         assert_eq!(states("ooofuofof"), "ooo??o?o!");
         assert_eq!(states("sout"), "...!");
+    }
+
+    #[test]
+    fn a_conflict_is_a_failure_only_if_it_lasts() {
+        assert_eq!(states("cccccscccccc"), "?????......!");
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use oarlock_common::Result;
+use oarlock_common::{Reservation, Result};
 
 use super::report::Reporter;
-use super::trials::{Judge, classify, describe_outcome};
+use super::trials::{Judge, describe_outcome};
 use crate::gateway::{DryReconcile, Effect, ExpectedChanges, KeyClient};
 use crate::rollout::Difference;
 use crate::tracking::{Key, Source, TrialRun};
@@ -26,19 +26,18 @@ pub struct Shadow<'a> {
 
 impl Shadow<'_> {
     /// Returns the keys that the new version would wake.
-    pub async fn run(self) -> Vec<Key> {
+    pub async fn run(self) -> Vec<(Key, Reservation)> {
         let key = self.judge.key;
         let mut old = self.dry_run(self.old, 0).await;
         let started = self.reporter.start(key, &self.new.revision);
         let mut new = self.dry_run(Some(self.new), started.log_bytes()).await;
         let details = self.compare(&mut old, &new).await.ok().flatten();
 
-        let run = match classify(key, &new.outcome, &new.summary) {
-            _ if new.summary.has_met_outage && details.is_none() => TrialRun::MetOutage,
-            _ if details.is_none() => TrialRun::Unfinished,
+        let run = match self.judge.classify(&new.outcome, &new.summary) {
             TrialRun::Failed { .. } if new.has_guessed() => TrialRun::Succeeded,
             run => run,
         };
+        let run = if details.is_none() && run == TrialRun::Succeeded { TrialRun::Unfinished } else { run };
         let details = details.unwrap_or_default();
         let failing = self.judge.add(run, !details.is_empty());
         let ending = describe_outcome(&new.outcome, &new.call_log, &new.summary);
@@ -64,8 +63,8 @@ impl Shadow<'_> {
     /// A difference is confirmed by a second dry run of the old version, which replaces `old`. That shows which values
     /// vary by themselves, and whether things have changed in between.
     async fn compare(&self, old: &mut DryReconcile, new: &DryReconcile) -> Result<Option<Vec<String>>> {
-        let is_failure = |run: &DryReconcile| run.outcome.error().is_some();
-        if [&*old, new].into_iter().any(|run| run.is_inconclusive() && is_failure(run)) {
+        let may_pass = |run: &DryReconcile| run.is_inconclusive() && run.outcome.error().is_some();
+        if (may_pass(old) || may_pass(new)) && (self.judge.is_woken() || !self.judge.trial().is_out_of_patience()) {
             return Ok(None);
         }
         if self.differences(&[old], new).await?.is_empty() {
@@ -73,9 +72,8 @@ impl Shadow<'_> {
         }
         let first = std::mem::replace(old, self.dry_run(self.old, 0).await);
         let subjects = |run: &DryReconcile| BTreeSet::from_iter(run.planned.iter().map(|it| it.subject.clone()));
-        let is_steady = subjects(&first) == subjects(old)
-            && first.outcome.name() == old.outcome.name()
-            && !self.judge.tracker.queue.status(self.judge.key).is_wanted;
+        let is_steady =
+            subjects(&first) == subjects(old) && first.outcome.name() == old.outcome.name() && !self.judge.is_woken();
         if is_steady { self.differences(&[&first, old], new).await.map(Some) } else { Ok(None) }
     }
 

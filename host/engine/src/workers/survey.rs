@@ -6,16 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use oarlock_common::{Backoff, ClusterName, Pacer, Reason};
+use oarlock_common::{Backoff, ClusterName, Owner, Pacer, Reason, task};
 use oarlock_kube::api::Object;
 use oarlock_kube::cache::WatchStatus;
 use oarlock_kube::clusters::Clusters;
 use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::grant::ClusterRef;
 use crate::replicas::{Shard, Shards};
 use crate::rollout::{Histogram, KeyCounts, Plan, Progress, StepKind, Survey};
-use crate::scheduler::Turn;
+use crate::scheduler::RunKind;
 use crate::tracking::{Key, KeySources, Source, Stage, Tracker, Trial, TrialState};
 
 /// The pause between two rounds is this, and several times the time of a round.
@@ -51,24 +52,36 @@ struct Pass<'a> {
     down: BTreeMap<ClusterName, String>,
     /// The clusters on which the step has keys, or may have.
     needed: BTreeSet<ClusterName>,
+    /// A key of the step that keeps meeting an outage, in words.
+    outage: Option<String>,
     /// Whether some keys may not be known yet.
     is_partial: bool,
     unrun: HashSet<Key>,
 }
 
 impl Surveys {
+    /// Each owner has a task of its own, so that a tenant's many keys delay no other's steps.
     pub async fn follow(self) {
+        let (surveys, mut tasks) = (Arc::new(self), HashMap::new());
+        loop {
+            surveys.tracker.stages_changed.notified().await;
+            let owners =
+                HashSet::<_>::from_iter(surveys.tracker.stages().iter().map(|it| it.candidate.revision.owner.clone()));
+            tasks.retain(|owner, _| owners.contains(owner));
+            for owner in owners {
+                let start =
+                    || AbortOnDropHandle::new(task::spawn_essential(surveys.clone().follow_owner(owner.clone())));
+                tasks.entry(owner.clone()).or_insert_with(start);
+            }
+        }
+    }
+
+    async fn follow_owner(self: Arc<Self>, owner: Owner) {
         let mut all_earlier = HashMap::<Arc<str>, Earlier>::new();
         loop {
-            let stages = self.tracker.stages();
-            if stages.is_empty() {
-                all_earlier = HashMap::new();
-                self.tracker.stages_changed.notified().await;
-                continue;
-            }
             let started = Instant::now();
             let mut before = std::mem::take(&mut all_earlier);
-            for stage in stages {
+            for stage in self.tracker.stages().into_iter().filter(|stage| stage.candidate.revision.owner == owner) {
                 let plugin = stage.candidate.revision.plugin.clone();
                 let earlier = self.survey(stage, before.remove(&plugin)).await;
                 all_earlier.extend(earlier.map(|earlier| (plugin, earlier)));
@@ -84,7 +97,7 @@ impl Surveys {
             attempt: plan.attempt.number,
             step: plan.step,
             percent: plan.share.percent,
-            has_held: plan.holds_until.is_some_and(|end| end <= Timestamp::now()),
+            held_until: plan.holds_until.filter(|end| *end <= Timestamp::now()),
             histogram: plan.share.search.map(Histogram::new),
             ..Progress::default()
         };
@@ -98,23 +111,29 @@ impl Surveys {
             counts: BTreeMap::new(),
             down: BTreeMap::new(),
             needed: BTreeSet::new(),
+            outage: None,
             is_partial: false,
             unrun: HashSet::new(),
         };
         let mut sources = self.tracker.sources();
         sources.retain(|source| source.revision.plugin == stage.candidate.revision.plugin);
         pass.check_clusters(&self.clusters, &self.shards, &sources);
+        // Those that only the new version has come first, before a shared one has marked their cluster as down.
+        let of_stable = HashSet::<_>::from_iter(sources.iter().filter(|it| !it.is_candidate).map(|it| it.watch.id));
+        sources.sort_by_key(|source| of_stable.contains(&source.watch.id));
         for source in &sources {
             pass.check_watch(source, &sources);
         }
         pass.check_keys(&sources).await;
 
-        let Pass { mut progress, counts, down, needed, is_partial, unrun, .. } = pass;
-        let first_down = needed.iter().find_map(|cluster| down.get(cluster).cloned());
+        let Pass { mut progress, counts, down, needed, outage, is_partial, unrun, .. } = pass;
+        let outage = needed.iter().find_map(|cluster| down.get(cluster).cloned()).or(outage);
         // The last step has no canaries, and a fleet always has some member that is down.
-        progress.unreachable = first_down.or(progress.unreachable).filter(|_| *plan.kind() != StepKind::Rest);
+        progress.unreachable = progress.unreachable.or(outage.filter(|_| *plan.kind() != StepKind::Rest));
         progress.histogram = progress.histogram.filter(|_| !is_partial);
-        let is_whole = !is_partial && progress.unreachable.is_none() && progress.keys.selected > 0;
+        // Keys that are pending may have yet to enqueue others.
+        let may_enqueue = progress.pending.is_some() && stage.candidate.revision.manifest.has_controllers();
+        let is_whole = !may_enqueue && !is_partial && progress.unreachable.is_none() && progress.keys.selected > 0;
         let survey = Survey { held: held.clone(), generation: plan.generation, progress, clusters: counts };
         *stage.candidate.attempt.survey.lock() = Some(survey);
         is_whole.then_some(Earlier { stage, unrun })
@@ -138,6 +157,8 @@ impl Pass<'_> {
         let config = revision.config();
         if config.paused {
             self.wait_for("the plugin, which is paused".into());
+            // So that the hold stands still.
+            self.progress.unreachable = self.progress.pending.clone();
         }
         if clusters.check_complete().is_err() {
             self.wait_for("the list of members".into());
@@ -185,6 +206,11 @@ impl Pass<'_> {
                     return;
                 }
                 let cause = format!("the watch of {kind} on {cluster}, which fails ({})", error.reason);
+                // The fault is the new version's own if the old one does without this watch.
+                let is_shared = all.iter().any(|other| !other.is_candidate && other.watch.id == source.watch.id);
+                if !is_shared && !self.down.contains_key(cluster) && *self.plan.kind() == StepKind::Rest {
+                    self.progress.unreachable.get_or_insert_with(|| cause.clone());
+                }
                 self.down.entry(cluster.clone()).or_insert(cause);
             }
         }
@@ -196,15 +222,22 @@ impl Pass<'_> {
     async fn check_keys(&mut self, sources: &[Arc<Source>]) {
         let mut pacer = Pacer::default();
         // Keys that run without an object, or only when they are enqueued, show themselves by running.
-        let mut others = self.tracker.keys_in_trial(&self.stage.candidate.revision.plugin);
-        for source in sources {
-            let mut scan = source.scan();
-            while let Some(object) = scan.next().await {
-                pacer.spend(KEY_COST + object.size() * self.plan.step).await;
-                let key = source.key(&object.name);
-                if self.held.contains(&source.shard(&key.name, Some(&object))) {
-                    let is_active = source.is_candidate && others.remove(&key);
-                    self.check_key(source, &key, Some(&object), source.wake_on.object || is_active);
+        let plugin = &self.stage.candidate.revision.plugin;
+        let mut others = self.tracker.keys_in_trial(plugin).await;
+        for wakes_on_object in [true, false] {
+            if !wakes_on_object && self.stage.candidate.revision.manifest.has_controllers() {
+                // Again, for what the keys that were found to be done have enqueued.
+                others.extend(self.tracker.keys_in_trial(plugin).await);
+            }
+            for source in sources.iter().filter(|source| source.wake_on.object == wakes_on_object) {
+                let mut scan = source.scan();
+                while let Some(object) = scan.next().await {
+                    pacer.spend(KEY_COST + object.size() * self.plan.step).await;
+                    let key = source.key(&object.name);
+                    if self.held.contains(&source.shard(&key.name, Some(&object))) {
+                        let is_active = source.is_candidate && others.remove(&key);
+                        self.check_key(source, &key, Some(&object), wakes_on_object || is_active);
+                    }
                 }
             }
         }
@@ -252,24 +285,33 @@ impl Pass<'_> {
         }
 
         if !self.down.contains_key(key.cluster()) {
-            self.wake_if_idle(source, key, trial, if is_real { Turn::Real } else { Turn::DryRun });
+            self.wake_if_idle(source, key, trial, if is_real { RunKind::Real } else { RunKind::DryRun });
         }
-        match trial.map(|trial| trial.state) {
+        match trial.map(|trial| (trial.state, trial.is_out_of_patience())) {
             _ if is_cut_off => {}
-            Some(TrialState::Unreachable) if is_selected => {
-                self.progress.unreachable.get_or_insert_with(|| format!("{}, which meets an outage", key.shown()));
+            Some((TrialState::Unreachable, true)) if is_selected => {
+                self.outage.get_or_insert_with(|| format!("{}, which meets an outage", key.shown()));
             }
-            Some(TrialState::Unreachable) => {}
+            Some((TrialState::Unreachable, true)) => {}
+            Some((TrialState::Undecided, true)) => {
+                self.progress
+                    .unreachable
+                    .get_or_insert_with(|| format!("{}, which cannot be judged so far", key.shown()));
+            }
             // Under constant edits some key is always new, and that must not hold the step up for ever.
             None if self.unrun.insert(key.clone()) && self.earlier.is_some_and(|it| !it.unrun.contains(key)) => {}
             _ => _ = self.progress.pending.get_or_insert_with(|| format!("keys to run, such as {}", key.shown())),
         }
     }
 
-    fn wake_if_idle(&self, source: &Source, key: &Key, trial: Option<Trial>, turn: Turn) {
+    fn wake_if_idle(&self, source: &Source, key: &Key, trial: Option<Trial>, turn: RunKind) {
         let queue_status = self.tracker.queue.status(key);
-        let has_own_retry = turn == Turn::Real && queue_status.failures > 0 && queue_status.due_in.is_some();
-        let is_due = trial.is_none_or(|trial| !has_own_retry && trial.tried_at.elapsed() > RETRY.delay(trial.tries));
+        let has_own_retry = turn == RunKind::Real && queue_status.failures > 0 && queue_status.due_in.is_some();
+        let is_due = trial.is_none_or(|trial| {
+            trial.state != TrialState::AwaitsJob
+                && !has_own_retry
+                && trial.tried_at.elapsed() > RETRY.delay(trial.tries)
+        });
         if is_due && !queue_status.is_running && !queue_status.is_wanted {
             self.tracker.queue_key(source, key, turn);
         }

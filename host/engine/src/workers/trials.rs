@@ -1,10 +1,10 @@
 //! Judges how a plugin's new version has done on one key.
 
-use oarlock_common::shorten;
+use oarlock_common::{ErrorClass, shorten};
 use oarlock_kube::clusters::Cluster;
 use oarlock_sandbox::Outcome;
 
-use crate::gateway::{DryReconcile, RunSummary};
+use crate::gateway::{DryReconcile, Outage, RunSummary};
 use crate::history::CallLog;
 use crate::plugin_objects::count_finding;
 use crate::plugins::Candidate;
@@ -19,20 +19,8 @@ pub struct Judge<'a> {
     pub candidate: &'a Candidate,
     pub key: &'a Key,
     pub is_shadow: bool,
-}
-
-/// What a run that has ended says about its version.
-pub fn classify(key: &Key, outcome: &Outcome, summary: &RunSummary) -> TrialRun {
-    let has_failed = outcome.error().is_some() && !key.is_plain_requeue(outcome);
-    if has_failed && summary.has_met_outage {
-        TrialRun::MetOutage
-    } else if summary.has_lost_race(outcome) || (summary.awaits_job && !has_failed) {
-        TrialRun::Unfinished
-    } else if has_failed {
-        TrialRun::Failed { is_terminal: matches!(outcome, Outcome::Terminal(_)) }
-    } else {
-        TrialRun::Succeeded
-    }
+    /// Whether the key was failing before this run.
+    pub was_failing: bool,
 }
 
 /// How a run has ended, as in "it would fail (crash): …". For one that used a Secret, it has none of the plugin's text.
@@ -46,10 +34,33 @@ pub fn describe_outcome(outcome: &Outcome, call_log: &CallLog, summary: &RunSumm
 }
 
 impl Judge<'_> {
+    /// What a run that has ended says about its version.
+    pub fn classify(&self, outcome: &Outcome, summary: &RunSummary) -> TrialRun {
+        let is_conflict = summary.last_error.as_ref().is_some_and(|error| error.class == ErrorClass::Conflict);
+        if outcome.error().is_none() || self.key.is_plain_requeue(outcome) {
+            if summary.awaits_job { TrialRun::AwaitsJob } else { TrialRun::Succeeded }
+        } else if summary.has_lost_race(outcome) {
+            if is_conflict && !self.is_woken() { TrialRun::Conflicted } else { TrialRun::Unfinished }
+        // A fan-out meets a member that is down in every run, and that must not hide what the others refuse.
+        } else if summary.outage == Outage::Other || (summary.outage != Outage::None && !summary.was_refused) {
+            TrialRun::MetOutage
+        } else {
+            TrialRun::Failed { is_terminal: matches!(outcome, Outcome::Terminal(_)) }
+        }
+    }
+
+    pub fn is_woken(&self) -> bool {
+        self.tracker.queue.status(self.key).is_wanted
+    }
+
+    pub fn trial(&self) -> Trial {
+        let earlier = self.tracker.trial_of(self.key).filter(|trial| trial.is_shadow == self.is_shadow);
+        earlier.unwrap_or_else(|| Trial::new(self.is_shadow, self.was_failing))
+    }
+
     /// Adds a run to the key's trial. It returns that if the key now fails, for [`judge_failure`](Self::judge_failure).
     pub fn add(&self, run: TrialRun, differs: bool) -> Option<Trial> {
-        let earlier = self.tracker.trial_of(self.key).filter(|trial| trial.is_shadow == self.is_shadow);
-        let mut trial = earlier.unwrap_or_else(|| Trial::new(self.is_shadow));
+        let mut trial = self.trial();
         trial.differs |= differs;
         let must_judge = trial.add(run);
         self.tracker.set_trial(self.key, &self.candidate.attempt, Some(trial));
@@ -60,10 +71,16 @@ impl Judge<'_> {
     ///
     /// `ending` is from [`describe_outcome`]. A key that cannot be judged now stays undecided, and so runs again.
     pub async fn judge_failure(&self, mut trial: Trial, ending: &str, old: &DryReconcile) {
-        if old.is_inconclusive() {
-            return;
-        }
-        if classify(self.key, &old.outcome, &old.summary) == TrialRun::Succeeded {
+        let old_succeeds = match self.classify(&old.outcome, &old.summary) {
+            TrialRun::Succeeded | TrialRun::AwaitsJob => true,
+            // It has only missed what the new version has missed too, or would have.
+            TrialRun::MetOutage if old.summary.outage == Outage::OfUnreadyMember => true,
+            // It may only have missed a real response, so its last real run has to tell.
+            TrialRun::Failed { .. } => old.has_guessed() && !trial.was_failing,
+            TrialRun::Conflicted if trial.is_out_of_patience() => false,
+            TrialRun::Conflicted | TrialRun::Unfinished | TrialRun::MetOutage => return,
+        };
+        if old_succeeds {
             let message = format!("only the new version would {ending}");
             let evidence = Evidence { key: self.key.shown(), message };
             if let Err(error) = count_finding(self.hub, self.candidate, Finding::NewFailure, evidence).await {

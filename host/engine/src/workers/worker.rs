@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use oarlock_common::{ErrorClass, task};
+use oarlock_common::{ErrorClass, Pacer, Reservation, task};
 use oarlock_kube::clusters::Cluster;
 use oarlock_sandbox::Outcome;
 use tokio::sync::Semaphore;
@@ -12,15 +12,15 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::report::Reporter;
-use super::route::{Role, Route};
+use super::route::{Judging, Route};
 use super::shadow::Shadow;
-use super::trials::{Judge, classify, describe_outcome};
+use super::trials::{Judge, describe_outcome};
 use crate::gateway::{Finished, Gateway, KeyClient, Mode, RunSummary, Session};
 use crate::helm::Helm;
 use crate::history::CallLog;
 use crate::plugins::{Candidate, Revision};
 use crate::replicas::{ShardPermit, Shards};
-use crate::scheduler::{Next, Requeue, Turn};
+use crate::scheduler::{Next, Requeue, RunKind};
 use crate::tracking::{Key, KeyState, Previous, RunEnd, Source, Tracker, TrialRun, WriteChain, log_key};
 
 /// How long another replica's watch may take to show it a change that this one has seen.
@@ -68,8 +68,8 @@ impl Workers {
             self.running.spawn(async move {
                 let work = async {
                     match turn {
-                        Turn::Real => workers.work_on(&key).await,
-                        Turn::DryRun => Box::pin(workers.dry_run(&key)).map(|()| Requeue::Never.into()).await,
+                        RunKind::Real => workers.work_on(&key).await,
+                        RunKind::DryRun => Box::pin(workers.dry_run(&key)).map(|()| Requeue::Never.into()).await,
                     }
                 };
                 let next = task::catch_panic(work).await.unwrap_or_else(|error| {
@@ -159,19 +159,21 @@ impl Workers {
     /// Runs a key's shadow step alone, if the key is this replica's.
     async fn dry_run(&self, key: &Key) {
         let route = Route::of(&self.tracker, key, self.tracker.sources_of(key));
-        let Role::Shadowed { new, .. } = &route.role else { return };
+        let Judging::Shadow { new, .. } = &route.judging else { return };
         let Ok(permit) = self.claim(key, new) else { return };
         let Ok(enqueued) = permit.guard.run(self.shadow(key, &route, Previous::AS_NEW)).await else { return };
-        for key in enqueued {
+        let mut pacer = Pacer::default();
+        for (key, reservation) in enqueued {
+            pacer.spend(reservation.bytes()).await;
             if let Some(source) = self.tracker.source_of(&key) {
-                self.tracker.queue_key(&source, &key, Turn::DryRun);
+                self.tracker.queue_key(&source, &key, RunKind::DryRun);
             }
         }
     }
 
     /// Compares the two versions if the key is in a shadow step. Returns the keys that the new one would wake.
-    async fn shadow(&self, key: &Key, route: &Route, previous: &[u8]) -> Vec<Key> {
-        let Role::Shadowed { candidate, old, new } = &route.role else { return Vec::new() };
+    async fn shadow(&self, key: &Key, route: &Route, previous: &[u8]) -> Vec<(Key, Reservation)> {
+        let Judging::Shadow { candidate, old, new } = &route.judging else { return Vec::new() };
         let client = KeyClient::comparing(self.gateway.clone(), new.revision.clone(), key.clone());
         let judge = self.judge(key, candidate, true);
         let shadow = Shadow { judge, reporter: &self.reporter, client, old: old.as_deref(), new, previous };
@@ -179,7 +181,8 @@ impl Workers {
     }
 
     fn judge<'a>(&'a self, key: &'a Key, candidate: &'a Candidate, is_shadow: bool) -> Judge<'a> {
-        Judge { tracker: &self.tracker, hub: &self.hub, candidate, key, is_shadow }
+        let was_failing = self.tracker.failure_of(key).is_some();
+        Judge { tracker: &self.tracker, hub: &self.hub, candidate, key, is_shadow, was_failing }
     }
 
     async fn reconcile(
@@ -194,12 +197,12 @@ impl Workers {
         // Before the real run, after which neither version would have anything left to do.
         self.shadow(key, route, previous).await;
         let mut client = KeyClient::new(self.gateway.clone(), revision.clone(), key.clone());
-        let trial = match &route.role {
-            Role::Candidate { candidate, old } => {
+        let trial = match &route.judging {
+            Judging::Real { candidate, old } => {
                 let guard = Box::pin(client.guard_changes(candidate.clone(), old.clone(), previous)).await;
                 Some((self.judge(key, candidate, false), guard))
             }
-            Role::Stable | Role::Shadowed { .. } => None,
+            Judging::None | Judging::Shadow { .. } => None,
         };
         let request = match client.read_own_object(source, previous).await {
             // It moved to another shard since it was claimed, and that change has queued it again.
@@ -236,7 +239,7 @@ impl Workers {
         let mut must_retry = false;
         if let Some((judge, guard)) = trial {
             must_retry = guard.has_withheld();
-            let run = if must_retry { TrialRun::Unfinished } else { classify(key, &outcome, client.summary()) };
+            let run = if must_retry { TrialRun::Unfinished } else { judge.classify(&outcome, client.summary()) };
             let ending = describe_outcome(&outcome, &call_log, client.summary());
             let is_evidence = guard.has_counted() || matches!(run, TrialRun::Failed { .. });
             self.reporter.end(started, &outcome, duration, call_log, &client, is_evidence);

@@ -21,8 +21,17 @@ pub fn reconcile(cx: &Context, request: &Request, version: &str) -> Result<Actio
         "crash" => panic!("this version cannot work"),
         "west" if cluster.name() == "west" => return Err(Error::terminal("it cannot work in the west")),
         "wipe" => maps.list()?.iter().try_for_each(|map| maps.delete(map))?,
+        // It always names a version that the object has long left behind.
+        "conflict" => {
+            maps.patch(name, &oarlock_sdk::Patch::Merge(json!({"metadata": {"resourceVersion": "1"}})))?;
+        }
         _ if widget.spec.mode == "terminal" => return Err(Error::terminal("no version can work with this")),
         _ => {}
+    }
+
+    if widget.spec.mode == "fan-out" {
+        let copy = json!({"metadata": {"namespace": "default", "name": name}, "data": {"flaw": flaw}});
+        cx.for_each_member("", async |member| member.api::<ConfigMap>().apply(&copy).await)?;
     }
 
     let mut data = json!({"size": widget.spec.size.to_string()});
@@ -34,10 +43,13 @@ pub fn reconcile(cx: &Context, request: &Request, version: &str) -> Result<Actio
     if flaw == "stamp" {
         data["stamp"] = json!("new");
     }
+    let has_changed = maps.get(name)?.is_none_or(|map| json!(map.data)["size"] != data["size"]);
+    let generated = maps.labels(&format!("widget={name},generated")).list()?;
     maps.apply(&json!({"metadata": {"name": name, "labels": {"widget": name}}, "data": data}))?;
-    // No two runs would give these the same name or the same time.
-    if maps.labels(&format!("widget={name},generated")).list()?.is_empty() {
+    // A run that starts after that apply would not do this, and no two runs would give the same name or time.
+    if has_changed {
         maps.create(&json!({"metadata": {"generateName": "generated-", "labels": {"widget": name, "generated": ""}}}))?;
+        generated.iter().try_for_each(|map| maps.delete(map))?;
     }
     if widget.status["seen"] != widget.spec.size {
         let status = json!({"seen": widget.spec.size, "at": cx.now().to_string()});

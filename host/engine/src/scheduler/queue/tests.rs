@@ -234,19 +234,19 @@ async fn a_dry_run_comes_between_real_runs_and_leaves_their_timers_and_wake_ups(
     assert_eq!(turn(), None);
 
     queue.wake_for_dry_run(&key);
-    assert_eq!(turn(), Some(Turn::DryRun));
+    assert_eq!(turn(), Some(RunKind::DryRun));
     queue.finish(&key, Requeue::Never);
     assert_eq!(queue.status(&key).due_in, Some(minute));
 
     queue.wake_for_dry_run(&key);
-    assert_eq!(turn(), Some(Turn::DryRun));
+    assert_eq!(turn(), Some(RunKind::DryRun));
     tokio::time::sleep(2 * minute).await;
     assert_eq!(turn(), None);
     queue.finish(&key, Requeue::Never);
-    assert_eq!(turn(), Some(Turn::Real));
+    assert_eq!(turn(), Some(RunKind::Real));
     queue.finish(&key, Requeue::Never);
 
     queue.wake_for_dry_run(&key);
     queue.wake(&key, Priority::Backlog);
-    assert_eq!([turn(), turn()], [Some(Turn::Real), None]);
+    assert_eq!([turn(), turn()], [Some(RunKind::Real), None]);
 }
