@@ -13,6 +13,8 @@ use crate::support::*;
 fn the_pages_explain_each_state_of_the_host() -> Result<()> {
     let (world, []) = tenant_world([])?;
     world.hub.install_widgets()?;
+    world.hub.kubectl(&["apply", "--filename=-"], &world.run(&["crds"])?.text)?;
+    world.hub.kubectl(&["wait", "--for=condition=Established", "crd/plugins.oarlock.dev"], "")?;
     world.write("plugins/sample.wasm", &sample("sample", "1.0.0")?)?;
     let host = world.start()?;
     let browser = Browser::start(&world)?;

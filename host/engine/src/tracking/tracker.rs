@@ -2,6 +2,8 @@
 //!
 //! Locks are taken in this order: a store or the member list, then the tracker's `index`, then the queue.
 
+mod trials;
+
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
@@ -13,19 +15,18 @@ use oarlock_sandbox::Verb;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use self::trials::note_in_trial;
 use super::cause::{Cause, ObjectVersion};
 use super::change_matcher::{ChangeMatcher, Versions};
 use super::dependency::{ChangeFilter, Dependency};
 use super::field_changes::FieldChanges;
 use super::key::Key;
-use super::key_state::{Failure, KEY_BYTES, KeyState, WriteEnd, WriteTarget};
+use super::key_state::{Failure, KeyState, WriteEnd, WriteTarget};
 use super::loops::{LoopDetector, WriteChain};
 use super::previous::Previous;
 use super::source::{Judgement, KeyEvent, Source, WantedKeys};
 use super::source_index::Sources;
 use super::stage::{KeySources, Stage};
-use super::trial::{Trial, TrialState};
-use crate::rollout::Attempt;
 use crate::scheduler::{ConcurrencyGroup, Priority, Queue, Reads, RunKind};
 
 /// What each source of a store has made of a change. See [`Source::judge`].
@@ -39,17 +40,6 @@ struct Index {
     sources: Sources,
     /// For each plugin that is being rolled out, the keys that [`Tracker::keys_in_trial`] may give.
     in_trial: HashMap<Arc<str>, HashSet<Key>>,
-}
-
-/// Whether a rollout has to look at a key even if no scan of objects finds it.
-fn is_followed(key: &Key, trial: &Trial) -> bool {
-    trial.state != TrialState::Done || key.controller_name().is_some()
-}
-
-fn note_in_trial(in_trial: &mut HashMap<Arc<str>, HashSet<Key>>, key: &Key) {
-    if let Some(noted) = in_trial.get_mut(key.plugin()) {
-        noted.insert(key.clone());
-    }
 }
 
 /// Charges a tenant for one of its keys. Nothing is kept of a new key for which there is no room.
@@ -70,9 +60,8 @@ fn charge(keys: &mut HashMap<Key, KeyState>, source: &Source, key: &Key) -> Resu
 /// all, so that none is missed when it changes hands.
 fn judge(source: &Source, of_key: &KeySources, change: &Change, versions: &mut Versions) -> Option<Judgement> {
     let mut judgement = source.judge(change.name, versions)?;
-    let object = change.new.or(change.old);
-    let runs_key =
-        of_key.goes_to_candidate(change.name, object, judgement.event == KeyEvent::Left) == source.is_candidate;
+    let object = if judgement.event == KeyEvent::Left { change.old } else { change.new };
+    let runs_key = of_key.goes_to_candidate(change.name, object, false) == source.is_candidate;
     judgement.gives_previous &= runs_key;
     (runs_key || !source.is_candidate).then_some(judgement)
 }
@@ -258,7 +247,7 @@ impl Tracker {
     }
 
     /// Queues one of a source's keys, as at a start.
-    pub fn queue_key(&self, source: &Source, key: &Key, turn: RunKind) {
+    pub fn queue_key(&self, source: &Source, key: &Key, run_kind: RunKind) {
         let Index { keys, in_trial, .. } = &mut *self.index.lock();
         if !self.charge_key(keys, source, key) {
             return;
@@ -266,7 +255,7 @@ impl Tracker {
         if key.controller_name().is_some() {
             note_in_trial(in_trial, key);
         }
-        if turn == RunKind::DryRun {
+        if run_kind == RunKind::DryRun {
             return self.queue.wake_for_dry_run(key);
         }
         if source.gives_previous {
@@ -313,45 +302,6 @@ impl Tracker {
 
     pub fn sources_of(&self, key: &Key) -> KeySources {
         self.index.lock().sources.all_of_key(key)
-    }
-
-    pub fn stages(&self) -> Vec<Arc<Stage>> {
-        self.index.lock().sources.stages.values().cloned().collect()
-    }
-
-    pub fn trial_of(&self, key: &Key) -> Option<Trial> {
-        self.index.lock().keys.get(key)?.trial
-    }
-
-    /// It has no effect once the rollout has ended.
-    pub fn set_trial(&self, key: &Key, attempt: &Arc<Attempt>, trial: Option<Trial>) {
-        let Index { keys, sources, in_trial, .. } = &mut *self.index.lock();
-        if sources.is_staged(key.plugin(), attempt) {
-            keys.entry(key.clone()).or_default().trial = trial;
-            if trial.is_some_and(|trial| is_followed(key, &trial)) {
-                note_in_trial(in_trial, key);
-            }
-        }
-    }
-
-    /// A plugin's keys whose trial is open, and those of its controllers that have had one or are queued.
-    pub async fn keys_in_trial(&self, plugin: &str) -> HashSet<Key> {
-        let noted = self.index.lock().in_trial.get(plugin).cloned().unwrap_or_default();
-        let (mut found, mut pacer) = (HashSet::default(), Pacer::default());
-        for key in noted {
-            pacer.spend(KEY_BYTES).await;
-            let Index { keys, in_trial, .. } = &mut *self.index.lock();
-            let is_open = match keys.get(&key).and_then(|state| state.trial) {
-                Some(trial) => is_followed(&key, &trial),
-                None => key.controller_name().is_some() && self.queue.has(&key),
-            };
-            if is_open {
-                found.insert(key);
-            } else if let Some(noted) = in_trial.get_mut(plugin) {
-                noted.remove(&key);
-            }
-        }
-        found
     }
 
     /// The keys whose latest reconcile failed.

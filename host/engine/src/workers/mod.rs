@@ -9,6 +9,7 @@ mod shadow;
 mod source_sync;
 mod sources;
 mod survey;
+mod survey_tasks;
 mod trials;
 mod worker;
 
@@ -17,5 +18,5 @@ pub use drain::Drains;
 pub use report::Reporter;
 pub use source_sync::SourceSync;
 pub use sources::{SourceFactory, wanted_sources};
-pub use survey::Surveys;
+pub use survey_tasks::Surveys;
 pub use worker::Workers;

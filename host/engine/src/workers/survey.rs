@@ -1,17 +1,15 @@
-//! Goes through the keys of each plugin that is being rolled out: it wakes those that a step has added, and finds out
+//! Goes through the keys of a plugin that is being rolled out: it wakes those that a step has added, and finds out
 //! how far the step is.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use oarlock_common::{Backoff, ClusterName, Owner, Pacer, Reason, task};
+use oarlock_common::{Backoff, ClusterName, Pacer, Reason};
 use oarlock_kube::api::Object;
 use oarlock_kube::cache::WatchStatus;
 use oarlock_kube::clusters::Clusters;
-use tokio::time::Instant;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::grant::ClusterRef;
 use crate::replicas::{Shard, Shards};
@@ -19,22 +17,13 @@ use crate::rollout::{Histogram, KeyCounts, Plan, Progress, StepKind, Survey};
 use crate::scheduler::RunKind;
 use crate::tracking::{Key, KeySources, Source, Stage, Tracker, Trial, TrialState};
 
-/// The pause between two rounds is this, and several times the time of a round.
-const PAUSE: Duration = Duration::from_millis(200);
-const PAUSE_FACTOR: u32 = 5;
-/// For a key whose run has decided nothing, and that has no retry of its own.
+/// For a key whose run has decided nothing. Its own backoff may be long already, from failures of the old version.
 const RETRY: Backoff = Backoff { first: Duration::from_millis(50), max: Duration::from_secs(30) };
 /// The work of looking at a key, as a number of bytes that take as long to read.
 const KEY_COST: usize = 1024;
 
-pub struct Surveys {
-    pub tracker: Arc<Tracker>,
-    pub clusters: Arc<Clusters>,
-    pub shards: Arc<Shards>,
-}
-
 /// What a pass leaves to the next one, if it has seen every key that the step selects.
-struct Earlier {
+pub struct Earlier {
     stage: Arc<Stage>,
     unrun: HashSet<Key>,
 }
@@ -59,85 +48,60 @@ struct Pass<'a> {
     unrun: HashSet<Key>,
 }
 
-impl Surveys {
-    /// Each owner has a task of its own, so that a tenant's many keys delay no other's steps.
-    pub async fn follow(self) {
-        let (surveys, mut tasks) = (Arc::new(self), HashMap::new());
-        loop {
-            surveys.tracker.stages_changed.notified().await;
-            let owners =
-                HashSet::<_>::from_iter(surveys.tracker.stages().iter().map(|it| it.candidate.revision.owner.clone()));
-            tasks.retain(|owner, _| owners.contains(owner));
-            for owner in owners {
-                let start =
-                    || AbortOnDropHandle::new(task::spawn_essential(surveys.clone().follow_owner(owner.clone())));
-                tasks.entry(owner.clone()).or_insert_with(start);
-            }
-        }
+/// Makes one pass, and leaves its result with the rollout.
+pub async fn survey(
+    tracker: &Tracker,
+    clusters: &Clusters,
+    shards: &Shards,
+    stage: Arc<Stage>,
+    earlier: Option<Earlier>,
+) -> Option<Earlier> {
+    let (held, plan) = (stage.held.clone(), &stage.candidate.plan);
+    let earlier = earlier.filter(|earlier| Arc::ptr_eq(&earlier.stage, &stage));
+    let progress = Progress {
+        attempt: plan.attempt.number,
+        step: plan.step,
+        percent: plan.share.percent,
+        held_until: plan.holds_until.filter(|end| *end <= Timestamp::now()),
+        histogram: plan.share.search.map(Histogram::new),
+        ..Progress::default()
+    };
+    let mut pass = Pass {
+        tracker,
+        stage: &stage,
+        plan,
+        held: &held,
+        earlier: earlier.as_ref(),
+        progress,
+        counts: BTreeMap::new(),
+        down: BTreeMap::new(),
+        needed: BTreeSet::new(),
+        outage: None,
+        is_partial: false,
+        unrun: HashSet::new(),
+    };
+    let mut sources = tracker.sources();
+    sources.retain(|source| source.revision.plugin == stage.candidate.revision.plugin);
+    pass.check_clusters(clusters, shards, &sources);
+    // Those that only the new version has come first, before a shared one has marked their cluster as down.
+    let of_stable = HashSet::<_>::from_iter(sources.iter().filter(|it| !it.is_candidate).map(|it| it.watch.id));
+    sources.sort_by_key(|source| of_stable.contains(&source.watch.id));
+    for source in &sources {
+        pass.check_watch(source, &sources);
     }
+    pass.check_keys(&sources).await;
 
-    async fn follow_owner(self: Arc<Self>, owner: Owner) {
-        let mut all_earlier = HashMap::<Arc<str>, Earlier>::new();
-        loop {
-            let started = Instant::now();
-            let mut before = std::mem::take(&mut all_earlier);
-            for stage in self.tracker.stages().into_iter().filter(|stage| stage.candidate.revision.owner == owner) {
-                let plugin = stage.candidate.revision.plugin.clone();
-                let earlier = self.survey(stage, before.remove(&plugin)).await;
-                all_earlier.extend(earlier.map(|earlier| (plugin, earlier)));
-            }
-            tokio::time::sleep(PAUSE + started.elapsed() * PAUSE_FACTOR).await;
-        }
-    }
-
-    async fn survey(&self, stage: Arc<Stage>, earlier: Option<Earlier>) -> Option<Earlier> {
-        let (held, plan) = (stage.held.clone(), &stage.candidate.plan);
-        let earlier = earlier.filter(|earlier| Arc::ptr_eq(&earlier.stage, &stage));
-        let progress = Progress {
-            attempt: plan.attempt.number,
-            step: plan.step,
-            percent: plan.share.percent,
-            held_until: plan.holds_until.filter(|end| *end <= Timestamp::now()),
-            histogram: plan.share.search.map(Histogram::new),
-            ..Progress::default()
-        };
-        let mut pass = Pass {
-            tracker: &self.tracker,
-            stage: &stage,
-            plan,
-            held: &held,
-            earlier: earlier.as_ref(),
-            progress,
-            counts: BTreeMap::new(),
-            down: BTreeMap::new(),
-            needed: BTreeSet::new(),
-            outage: None,
-            is_partial: false,
-            unrun: HashSet::new(),
-        };
-        let mut sources = self.tracker.sources();
-        sources.retain(|source| source.revision.plugin == stage.candidate.revision.plugin);
-        pass.check_clusters(&self.clusters, &self.shards, &sources);
-        // Those that only the new version has come first, before a shared one has marked their cluster as down.
-        let of_stable = HashSet::<_>::from_iter(sources.iter().filter(|it| !it.is_candidate).map(|it| it.watch.id));
-        sources.sort_by_key(|source| of_stable.contains(&source.watch.id));
-        for source in &sources {
-            pass.check_watch(source, &sources);
-        }
-        pass.check_keys(&sources).await;
-
-        let Pass { mut progress, counts, down, needed, outage, is_partial, unrun, .. } = pass;
-        let outage = needed.iter().find_map(|cluster| down.get(cluster).cloned()).or(outage);
-        // The last step has no canaries, and a fleet always has some member that is down.
-        progress.unreachable = progress.unreachable.or(outage.filter(|_| *plan.kind() != StepKind::Rest));
-        progress.histogram = progress.histogram.filter(|_| !is_partial);
-        // Keys that are pending may have yet to enqueue others.
-        let may_enqueue = progress.pending.is_some() && stage.candidate.revision.manifest.has_controllers();
-        let is_whole = !may_enqueue && !is_partial && progress.unreachable.is_none() && progress.keys.selected > 0;
-        let survey = Survey { held: held.clone(), generation: plan.generation, progress, clusters: counts };
-        *stage.candidate.attempt.survey.lock() = Some(survey);
-        is_whole.then_some(Earlier { stage, unrun })
-    }
+    let Pass { mut progress, counts, down, needed, outage, is_partial, unrun, .. } = pass;
+    let outage = needed.iter().find_map(|cluster| down.get(cluster).cloned()).or(outage);
+    // The last step has no canaries, and a fleet always has some member that is down.
+    progress.unreachable = progress.unreachable.or(outage.filter(|_| *plan.kind() != StepKind::Rest));
+    progress.histogram = progress.histogram.filter(|_| !is_partial);
+    // Keys that are pending may have yet to enqueue others.
+    let may_enqueue = progress.pending.is_some() && stage.candidate.revision.manifest.has_controllers();
+    let is_whole = !may_enqueue && !is_partial && progress.unreachable.is_none() && progress.keys.selected > 0;
+    let survey = Survey { held: held.clone(), generation: plan.generation, progress, clusters: counts };
+    *stage.candidate.attempt.survey.lock() = Some(survey);
+    is_whole.then_some(Earlier { stage, unrun })
 }
 
 impl Pass<'_> {
@@ -304,16 +268,19 @@ impl Pass<'_> {
         }
     }
 
-    fn wake_if_idle(&self, source: &Source, key: &Key, trial: Option<Trial>, turn: RunKind) {
+    fn wake_if_idle(&self, source: &Source, key: &Key, trial: Option<Trial>, run_kind: RunKind) {
         let queue_status = self.tracker.queue.status(key);
-        let has_own_retry = turn == RunKind::Real && queue_status.failures > 0 && queue_status.due_in.is_some();
-        let is_due = trial.is_none_or(|trial| {
-            trial.state != TrialState::AwaitsJob
-                && !has_own_retry
-                && trial.tried_at.elapsed() > RETRY.delay(trial.tries)
-        });
+        let will_be_woken = |trial: Trial| match trial.state {
+            TrialState::AwaitsJob => true,
+            TrialState::Unreachable => {
+                run_kind == RunKind::Real && trial.is_out_of_patience() && queue_status.due_in.is_some()
+            }
+            TrialState::Undecided | TrialState::Done => false,
+        };
+        let is_due =
+            trial.is_none_or(|trial| !will_be_woken(trial) && trial.tried_at.elapsed() > RETRY.delay(trial.tries));
         if is_due && !queue_status.is_running && !queue_status.is_wanted {
-            self.tracker.queue_key(source, key, turn);
+            self.tracker.queue_key(source, key, run_kind);
         }
     }
 }

@@ -63,11 +63,11 @@ impl Workers {
     pub async fn dispatch(self: Arc<Self>, count: usize) {
         let free = Arc::new(Semaphore::new(count));
         let next = async || (free.clone().acquire_owned().await, self.tracker.queue.next().await);
-        while let Some((worker, (key, turn))) = self.stopping.run_until_cancelled(next()).await {
+        while let Some((worker, (key, run_kind))) = self.stopping.run_until_cancelled(next()).await {
             let workers = self.clone();
             self.running.spawn(async move {
                 let work = async {
-                    match turn {
+                    match run_kind {
                         RunKind::Real => workers.work_on(&key).await,
                         RunKind::DryRun => Box::pin(workers.dry_run(&key)).map(|()| Requeue::Never.into()).await,
                     }
