@@ -1,4 +1,4 @@
-//! Each way of changing something counts, over all replicas, and what would pass a tolerance is never sent.
+//! Each way of changing something counts, over all replicas, and what would exceed a tolerance is never sent.
 
 use super::*;
 use crate::support::charts::Helm;
@@ -54,7 +54,7 @@ fn batches_collections_requests_and_helm_count_over_all_replicas() -> Result<()>
         }
     };
 
-    // No replica has so many keys that it would pass the tolerance alone.
+    // No replica has so many keys that it would exceed the tolerance alone.
     let body = json!({"metadata": {"name": "KEY-#", "labels": {"made": ""}}});
     let creates =
         merged(batch([step("objects.create", json!({"body": body, "times": 3}))]), json!({"version": "2.0.0"}));

@@ -222,7 +222,7 @@ impl KeyClient {
         receiver.await.map_err(|_| undecided())?
     }
 
-    /// Counts a change on the Plugin object, and fails if that would pass a tolerance.
+    /// Counts a change on the Plugin object, and fails if that would exceed a tolerance.
     async fn count(&self, guard: &ChangeGuard, change: &PlannedChange) -> Result<()> {
         let _waiting = self.shared.waits.begin(Awaited::Comparison);
         // Without values, because the reconcile may yet turn out to have used a Secret.

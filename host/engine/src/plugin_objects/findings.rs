@@ -11,7 +11,7 @@ use crate::rollout::{AttemptId, Evidence, Finding, Phase};
 /// How often the count is tried while the object keeps changing.
 const MAX_CONFLICTS: usize = 20;
 
-/// Counts a finding. If that passes a tolerance, or the rollout has been stopped, the candidate is withdrawn.
+/// Counts a finding. If that exceeds a tolerance, or the rollout has been stopped, the candidate is withdrawn.
 pub async fn count_finding(hub: &Cluster, candidate: &Candidate, finding: Finding, evidence: Evidence) -> Result<()> {
     let _turn = candidate.attempt.counting.lock().await;
     let mut result = Ok(());

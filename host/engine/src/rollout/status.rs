@@ -192,12 +192,12 @@ impl RolloutStatus {
         (self.ended_at_generation, self.hold_started_at) = (Some(generation), None);
     }
 
-    /// Counts a finding, and rolls back if that passes a tolerance. A change that does so is not counted, since it is
+    /// Counts a finding, and rolls back if that exceeds a tolerance. A change that does so is not counted, since it is
     /// not sent.
     pub(crate) fn count(&mut self, finding: Finding, mut evidence: Evidence, tolerate: &Tolerate, generation: i64) {
         let reached = |count: u64, limit: Option<u64>| limit.filter(|limit| count >= *limit);
         let deletes = reached(self.deletes, tolerate.deletes).filter(|_| finding == Finding::Delete);
-        let passed = if finding == Finding::NewFailure {
+        let exceeded = if finding == Finding::NewFailure {
             let digest = files::digest(evidence.key.to_string().as_bytes())[..12].to_owned();
             if self.internal.failed_keys.contains(&digest) {
                 return;
@@ -218,13 +218,17 @@ impl RolloutStatus {
             self.deletes = self.deletes.saturating_add((finding == Finding::Delete).into());
             None
         };
-        match passed {
+        match exceeded {
             Some((reason, name, limit)) => {
                 if finding != Finding::NewFailure {
                     evidence.message += ". It was not sent";
                 }
                 let Evidence { key, message } = &evidence;
-                self.roll_back(reason, format!("tolerate.{name} ({limit}) was passed by {key}: {message}"), generation);
+                self.roll_back(
+                    reason,
+                    format!("tolerate.{name} ({limit}) was exceeded by {key}: {message}"),
+                    generation,
+                );
                 self.evidence.insert(0, evidence);
             }
             None => self.evidence.push(evidence),
@@ -259,7 +263,7 @@ mod tests {
     }
 
     #[test]
-    fn a_tolerance_may_be_reached_and_not_passed() {
+    fn a_tolerance_may_be_reached_and_not_exceeded() {
         use Finding::*;
         let tolerate = Tolerate { new_failures: 1, writes: Some(2), deletes: Some(1) };
         let failures = [(NewFailure, "a"), (NewFailure, "a"), (NewFailure, "b")];
