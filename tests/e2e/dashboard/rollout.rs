@@ -35,6 +35,7 @@ fn the_dashboard_shows_a_rollouts_steps_versions_differences_and_rollback() -> R
     visit(&browser, &host, "rollout=staged")?;
     browser.until_text("#rollout-reason[data-reason=TooManyWrites]", "tolerate.writes (1)")?;
     browser.until_count("#steps li[data-step='4'][data-status=stopped]", 1)?;
+    browser.until_text("#writes", "too many")?;
     browser.until_text("#evidence .row", "It was not sent")?;
     browser.click("#evidence a.key-link")?;
     browser.until_text("#history h1", "default/a")?;

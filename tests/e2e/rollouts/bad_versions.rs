@@ -6,8 +6,10 @@ use super::*;
 fn a_bad_version_is_stopped_at_its_first_step_and_not_tried_again_until_the_spec_changes() -> Result<()> {
     let (world, [east, west]) = widget_world()?;
     let (hub, all) = (&world.hub, [&world.hub, &east, &west]);
-    let releases =
-        Releases::of_staged(&world, &["1.0.0", "2.0.0-crash", "2.0.0-west", "2.0.0-wipe", "2.0.0-conflict"])?;
+    let releases = Releases::of_staged(
+        &world,
+        &["1.0.0", "2.0.0-crash", "2.0.0-west", "2.0.0-wipe", "2.0.0-conflict", "2.0.0-sweep"],
+    )?;
     let mut host = world.start()?;
     world.register(&east, json!({})).and(world.register(&west, json!({"ring": "canary"})))?;
     releases.install("1.0.0")?;
@@ -71,6 +73,15 @@ fn a_bad_version_is_stopped_at_its_first_step_and_not_tried_again_until_the_spec
     releases.apply("2.0.0-crash", json!({"steps": [{"shadow": true}]}))?;
     releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
     assert!(host.keys_run_by("2.0.0-crash").is_empty());
+    // It deletes only once, after an ordinary write that has woken its key.
+    west.set_map("bystander", 1)?;
+    releases.apply(
+        "2.0.0-sweep",
+        json!({"steps": [{"members": ring("canary"), "hold": "1h"}], "tolerate": {"deletes": 0}}),
+    )?;
+    releases.until_step(1, "Holding").and_then(|_| west.resize("a", 21))?;
+    releases.until_rolled_back(1, "TooManyDeletes", "1.0.0")?;
+    assert!(west.get(&format!("{MAPS}/bystander"))?.is_object());
     releases.apply("2.0.0-conflict", json!({"steps": [{"members": ring("canary")}]}))?;
     releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
     releases.apply("2.0.0-west", json!({"steps": []}))?;
@@ -91,7 +102,7 @@ fn a_bad_version_is_stopped_at_its_first_step_and_not_tried_again_until_the_spec
 #[test]
 fn a_member_that_is_down_neither_condemns_nor_excuses_a_fan_out() -> Result<()> {
     let (world, [east, west]) = widget_world()?;
-    let releases = Releases::of_staged(&world, &["1.0.0", "2.0.0-crash", "2.0.0-stamp"])?;
+    let releases = Releases::of_staged(&world, &["1.0.0", "2.0.0-late", "2.0.0-stamp"])?;
     let _host = world.start()?;
     world.register(&east, json!({})).and(world.register(&west, json!({})))?;
     releases.install("1.0.0")?;
@@ -99,7 +110,7 @@ fn a_member_that_is_down_neither_condemns_nor_excuses_a_fan_out() -> Result<()> 
     west.go_down();
     world.until_member("west", "Unreachable")?;
 
-    releases.apply("2.0.0-crash", json!({"steps": []}))?;
+    releases.apply("2.0.0-late", json!({"steps": []}))?;
     releases.until_rolled_back(1, "NewFailures", "1.0.0")?;
     releases.apply("2.0.0-stamp", json!({"steps": [], "tolerate": {"writes": 0}}))?;
     releases.until_rolled_back(1, "TooManyWrites", "1.0.0")?;

@@ -28,10 +28,10 @@ fn each_step_adds_its_keys_and_waits_for_what_it_needs() -> Result<()> {
     ] {
         site.add_widget(name, spec).and_then(|_| site.until_seen(name, json!(0)))?;
     }
-    let rollout = |shadow_hold: &str| {
+    let rollout = |shadow_hold: &str, canary_hold: &str| {
         let steps = json!([
             {"shadow": true, "hold": shadow_hold},
-            {"members": ring("canary"), "hold": "2s"},
+            {"members": ring("canary"), "hold": canary_hold},
             {"objects": {"matchLabels": {"tier": "dev"}}},
             {"approve": true},
             {"percent": 50, "hold": "1h"},
@@ -42,7 +42,7 @@ fn each_step_adds_its_keys_and_waits_for_what_it_needs() -> Result<()> {
 
     let before = maps_on(&all)?;
     let real_runs = host.said(&["ran"]).len();
-    releases.apply(NEW, rollout("1h"))?;
+    releases.apply(NEW, rollout("1h", "1h"))?;
     let status = releases.until_step(1, "Holding")?;
     assert_eq!(json!([status["phase"], status["differing"], status["writes"]]), json!(["Progressing", 7, 0]));
     assert_eq!((maps_on(&all)?, host.said(&["ran"]).len()), (before, real_runs));
@@ -63,7 +63,7 @@ fn each_step_adds_its_keys_and_waits_for_what_it_needs() -> Result<()> {
     west.resize("a", 1).and_then(|_| west.until_seen("a", json!(1)))?;
     releases.plugin.until_state("RollingOut", &["version 1.0.0 runs, and 2.0.0-stamp is being rolled out"])?;
 
-    releases.apply(NEW, rollout("0s"))?;
+    releases.apply(NEW, rollout("0s", "1h"))?;
     assert!(text(&releases.until_step(2, "NoKeys")?["message"]).contains("selects no key"));
     east.go_down();
     world.until_member("east", "Unreachable")?;
@@ -71,6 +71,7 @@ fn each_step_adds_its_keys_and_waits_for_what_it_needs() -> Result<()> {
     assert!(text(&releases.until_step(2, "Unreachable")?["message"]).contains("member east"));
     east.proxy.pass_all();
     let held_from: Timestamp = text(&releases.until_step(2, "Holding")?["holdStartedAt"]).parse()?;
+    releases.apply(NEW, rollout("0s", "2s"))?;
     releases.until_step(3, "NoKeys")?;
     assert!(Timestamp::now().duration_since(held_from).as_secs() >= 2);
     assert_eq!(host.keys_run_by(NEW), set_of(&["(hub)/tied", "east/a"]));
@@ -122,21 +123,23 @@ fn completes_beside_a_dead_member_and_is_undone(
 ) -> Result<()> {
     west.go_down();
     world.until_member("west", "Unreachable")?;
-    releases.apply(NEW, json!({"steps": [{"members": {}}]}))?;
-    releases.until_step(1, "Unreachable")?;
-    releases.command(&["approve"])?.assert(0, &["Approved step 1"]);
+    releases.apply(NEW, json!({"steps": [{"members": {}}, {"hold": "1s"}]}))?;
+    for step in [1, 2] {
+        releases.until_step(step, "Unreachable")?;
+        releases.command(&["approve"])?.assert(0, &[&format!("Approved step {step}")]);
+    }
     releases.command(&["status", "--watch"])?.assert(0, &["version 2.0.0-stamp runs", "all remaining keys - passed"]);
     assert_eq!(releases.until_version(NEW)?["digest"], *releases.digests[NEW]);
     assert!(world.hub.until_event("staged", "RolloutComplete")?.contains(NEW));
     west.proxy.pass_all();
     west.until(&format!("{MAPS}/b"), |map| map["data"]["stamp"] == "new")?;
-    assert_eq!(host.keys_run_by(NEW).len(), 7);
+    host.until("every key to run", || Ok((host.keys_run_by(NEW).len() == 7).then_some(())))?;
 
     // Through its steps, it would wait for this member.
     west.go_down();
     releases.command(&["abort"])?.assert(1, &["`oarlock rollout undo` goes back to 1.0.0"]);
     releases.command(&["undo"])?.assert(0, &["Set spec.image"]);
-    releases.until_version("1.0.0").and_then(|_| releases.until_step(2, "Undone"))?;
+    releases.until_version("1.0.0").and_then(|_| releases.until_step(3, "Undone"))?;
     releases.command(&["undo"])?.assert(1, &["undone already"]);
     world.hub.until(&format!("{MAPS}/dev"), |map| map["data"] == json!({"size": "0"})).map(drop)
 }

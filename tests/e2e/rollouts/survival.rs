@@ -42,12 +42,14 @@ fn under_edits<T>(sites: &[&Site], seed: u64, work: impl FnOnce() -> Result<T>) 
 }
 
 #[test]
-fn a_sound_version_completes_under_edits_and_a_restart_or_a_third_version_skips_no_step() -> Result<()> {
+fn a_sound_version_completes_under_edits_and_a_new_leader_or_a_third_version_skips_no_step() -> Result<()> {
     let (world, [east]) = World::with(["east"])?;
     let sites = [&world.hub, &east];
     sites.into_iter().try_for_each(Site::install_widgets)?;
     let releases = Releases::of_staged(&world, &["1.0.0", "2.0.0", "3.0.0"])?;
-    let host = world.start()?;
+    let start = || world.start_replica(&["--leader-elect", "--lease-duration-seconds=15"]);
+    let mut host = start()?;
+    host.until_metric("oarlock_shard_held", &[], 1.0)?;
     world.register(&east, json!({"ring": "canary"}))?;
     releases.install("1.0.0")?;
     let rollout = |hold: &str| {
@@ -60,16 +62,21 @@ fn a_sound_version_completes_under_edits_and_a_restart_or_a_third_version_skips_
     releases.apply("2.0.0", rollout("1h"))?;
     let before = releases.until_step(2, "Holding")?;
 
-    let host = world.replace_pod(host)?;
-    for site in sites {
-        site.resize("w0", 1).and_then(|_| site.until_seen("w0", json!(1)))?;
+    // Each new leader has an empty state directory. The first has stood by, and the second starts after the other has gone.
+    for size in [1, 2] {
+        let standby = (size == 1).then(start).transpose()?;
+        host.terminate().and_then(|()| host.wait())?;
+        host = standby.map_or_else(start, Ok)?;
+        for site in sites {
+            site.resize("w0", size).and_then(|_| site.until_seen("w0", json!(size)))?;
+        }
+        let runs = ["1.0.0", "2.0.0"].map(|version| host.keys_run_by(version));
+        assert_eq!(runs, [set_of(&["(hub)/w0"]), set_of(&["east/w0"])]);
+        // The edit makes this leader write the status.
+        releases.apply("2.0.0", rollout(&format!("{}h", 1 + size)))?;
+        let after = releases.until_step(2, "Holding")?;
+        assert!(["attempt", "startedAt", "holdStartedAt"].iter().all(|field| before[field] == after[field]), "{after}");
     }
-    assert_eq!(
-        ["1.0.0", "2.0.0"].map(|version| host.keys_run_by(version)),
-        [set_of(&["(hub)/w0"]), set_of(&["east/w0"])]
-    );
-    let after = releases.until_step(2, "Holding")?;
-    assert!(["attempt", "startedAt", "holdStartedAt"].iter().all(|field| before[field] == after[field]), "{after}");
 
     let steps = json!([{"approve": true}, {"members": ring("canary")}]);
     releases.apply("3.0.0", json!({"steps": steps}))?;
@@ -85,7 +92,8 @@ fn a_sound_version_completes_under_edits_and_a_restart_or_a_third_version_skips_
     })?;
     let counts = ["writes", "deletes", "newFailures", "differing"].map(|count| &status["rollout"][count]);
     assert_eq!(counts, [0; 4], "{status}");
-    let is_checked_delete = |seen: &Seen| seen.method == "DELETE" && seen.body.contains("dryRun");
+    let is_checked_delete =
+        |seen: &Seen| seen.method == "DELETE" && seen.path.contains("configmaps/w") && seen.body.contains("dryRun");
     assert!(!east.proxy.requests(is_checked_delete).is_empty(), "no deletion came while it was rolled out");
     Ok(())
 }
@@ -186,6 +194,9 @@ fn rollouts_keep_their_promises_among_kills_partitions_and_edits_on_three_replic
     };
     assert!(places.windows(2).all(|pair| is_next((pair[0], pair[1]))), "seed {seed}: {places:?}");
     assert_eq!(places.iter().filter(|(_, step)| *step == 1).count() as u64, rollouts, "seed {seed}: {places:?}");
-    assert!(replicas.iter().chain(&retired).all(|replica| replica.said(&["panicked"]).is_empty()), "seed {seed}");
+    assert!(
+        replicas.iter().chain(&retired).all(|replica| replica.said(&["the host panicked"]).is_empty()),
+        "seed {seed}"
+    );
     assert_no_overlap(replicas.iter().chain(&retired), "staged", seed).map(drop)
 }

@@ -16,7 +16,8 @@ pub fn assert_no_overlap<'a>(replicas: impl Iterator<Item = &'a Replica>, plugin
                 (format!("{} {}", line["cluster"], line["key"]), text(&line["timestamp"]).parse()?);
             let spans = spans_by_key.entry(key.clone()).or_default();
             if line["message"] == "ran" {
-                open.insert(key, spans.len());
+                let earlier = open.insert(key.clone(), spans.len());
+                assert!(earlier.is_none(), "seed {seed}: {key} ran twice at once in one replica");
                 spans.push((time, time + SignedDuration::from_micros(1), replica));
             } else if let Some(span) = open.remove(&key) {
                 spans[span].1 = time;

@@ -42,7 +42,8 @@ export function select(status, { filter, problems }) {
     .map(({ cluster }) => cluster);
   /** @param {Column} column */
   const isTroubled = ({ plugin, cells }) =>
-    plugin.rollout?.phase === "RolledBack" || rows.some((cluster) => hasProblem(cells.get(cluster.name)));
+    (plugin.rollout?.phase === "RolledBack" && plugin.rollout.reason !== "Undone") ||
+    rows.some((cluster) => hasProblem(cells.get(cluster.name)));
   return { rows, columns: problems ? columns.filter(isTroubled) : columns };
 }
 

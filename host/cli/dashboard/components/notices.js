@@ -19,7 +19,9 @@ const SHOWN = 3;
 
 /** @param {Status} status */
 export function hostNotices(status) {
-  const unfinished = status.plugins.filter(({ rollout }) => rollout?.phase !== "Complete");
+  const unfinished = status.plugins.filter(
+    ({ rollout }) => rollout?.phase !== "Complete" && rollout?.reason !== "Undone",
+  );
   /** @param {Plugin} plugin */
   const isRolledBack = ({ rollout }) => Number(rollout?.phase === "RolledBack");
   unfinished.sort((a, b) => isRolledBack(b) - isRolledBack(a));

@@ -55,9 +55,12 @@ function details(status, plugin, rollout) {
       ["From", release(rollout.from)],
       ["To", release(rollout)],
       ["Started", rollout.startedAt && time(rollout.startedAt)],
-      ["New failures", tally("new-failures", rollout.newFailures, tolerate.newFailures)],
-      ["Writes", tally("writes", rollout.writes, tolerate.writes)],
-      ["Deletes", tally("deletes", rollout.deletes, tolerate.deletes)],
+      [
+        "New failures",
+        tally("new-failures", rollout.newFailures, tolerate.newFailures, rollout.reason === "NewFailures"),
+      ],
+      ["Writes", tally("writes", rollout.writes, tolerate.writes, rollout.reason === "TooManyWrites")],
+      ["Deletes", tally("deletes", rollout.deletes, tolerate.deletes, rollout.reason === "TooManyDeletes")],
     ]),
     section(
       "steps",
@@ -75,16 +78,12 @@ const release = ({ version, image, digest }) =>
 
 /**
  * A count against what the rollout tolerates.
- * @param {string} id @param {number} counted @param {number | null} limit
+ * @param {string} id @param {number} counted @param {number | null} limit @param {boolean} isExceeded
  */
-function tally(id, counted, limit) {
-  if (limit === null) return h("span", { id, class: "muted" }, "No limit, and not counted");
-  return h(
-    "span",
-    { id },
-    `${number(counted)} (${number(limit)} tolerated) `,
-    counted > limit && badge("bad", "too many"),
-  );
+function tally(id, counted, limit, isExceeded) {
+  if (limit === null)
+    return h("span", { id, class: "muted" }, counted > 0 ? `${number(counted)} counted, with no limit` : "No limit");
+  return h("span", { id }, `${number(counted)} (${number(limit)} tolerated) `, isExceeded && badge("bad", "too many"));
 }
 
 /** @param {Rollout} rollout @param {number} position From 1. */

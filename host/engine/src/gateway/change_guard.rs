@@ -30,7 +30,7 @@ use crate::plugins::Candidate;
 use crate::rollout::{Evidence, Finding, Tolerate};
 use crate::tracking::Source;
 
-/// Once a change has been found to be unexpected, the next ones are held against the same dry run for this long.
+/// Once a change has been found to be unexpected, the next ones of its sort are held against the same dry run for this long.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// A dry run that changes a field for the first time is repeated, to see whether the value varies.
 const DRY_RUNS_IN_A_ROW: usize = 2;
@@ -49,7 +49,8 @@ pub struct ChangeGuard {
 
 struct Comparison {
     expected: ExpectedChanges,
-    trusted_until: Instant,
+    /// The sort of the latest change if that was unexpected, and until when more of it need no further dry run.
+    trusted: Option<(Effect, Instant)>,
 }
 
 impl ChangeGuard {
@@ -93,7 +94,7 @@ impl KeyClient {
         stable: Option<Arc<Source>>,
         previous: &[u8],
     ) -> Arc<ChangeGuard> {
-        let comparison = Comparison { expected: ExpectedChanges::new(&self.memory), trusted_until: Instant::now() };
+        let comparison = Comparison { expected: ExpectedChanges::new(&self.memory), trusted: None };
         let guard = Arc::new(ChangeGuard {
             candidate,
             stable,
@@ -103,13 +104,10 @@ impl KeyClient {
             has_withheld: AtomicBool::new(false),
             has_counted: AtomicBool::new(false),
         });
-        for _ in 0..if guard.counts(Effect::Delete) { DRY_RUNS_IN_A_ROW } else { 0 } {
+        if guard.counts(Effect::Delete) {
             let planned = self.dry_run_old_version(&guard).await.planned;
             // Without room for them, a later dry run decides.
-            let has_new_path = guard.comparison.lock().await.expected.add(&planned).await.unwrap_or_default();
-            if !has_new_path || !guard.counts(Effect::Write) {
-                break;
-            }
+            let _ = guard.comparison.lock().await.expected.add(&planned).await;
         }
         self.guard = Some(guard.clone());
         guard
@@ -179,16 +177,13 @@ impl KeyClient {
 
     async fn is_expected(&self, guard: &ChangeGuard, change: &PlannedChange) -> Result<bool> {
         let _waiting = self.shared.waits.begin(Awaited::Comparison);
-        let Comparison { expected, trusted_until } = &mut *guard.comparison.lock().await;
+        let Comparison { expected, trusted } = &mut *guard.comparison.lock().await;
+        let was_trusted = trusted.take().filter(|(effect, until)| *effect == change.effect && Instant::now() < *until);
         if expected.take(change) {
-            *trusted_until = Instant::now();
             return Ok(true);
         }
-        if Instant::now() < *trusted_until {
-            return Ok(false);
-        }
         let mut is_inconclusive = false;
-        for _ in 0..DRY_RUNS_IN_A_ROW {
+        for _ in 0..if was_trusted.is_some() { 0 } else { DRY_RUNS_IN_A_ROW } {
             let again = self.dry_run_old_version_meanwhile(guard).await.map_err(|error| guard.withhold(error))?;
             let has_new_path = expected.add(&again.planned).await.map_err(|error| guard.withhold(error))?;
             if expected.take(change) {
@@ -199,16 +194,16 @@ impl KeyClient {
                 break;
             }
         }
-        if expected.take_guessed(change) {
+        if expected.take_unconfirmed(change) {
             return Ok(true);
         }
         let tracker = &self.gateway.tracker;
-        let may_pass = is_inconclusive && !tracker.trial_of(&self.key).is_some_and(|trial| trial.is_out_of_patience());
-        // A key that has been woken may have read something that no dry run saw.
-        if may_pass || tracker.queue.status(&self.key).is_wanted {
+        let may_pass = is_inconclusive && !tracker.trial_of(&self.key).is_some_and(|trial| trial.has_withheld_long());
+        // With news, the key may have read something that no dry run saw.
+        if may_pass || tracker.has_news(&self.key) {
             return Err(guard.withhold(undecided()));
         }
-        *trusted_until = Instant::now() + TRUSTED_FOR;
+        *trusted = was_trusted.or(Some((change.effect, Instant::now() + TRUSTED_FOR)));
         Ok(false)
     }
 

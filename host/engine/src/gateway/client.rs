@@ -67,7 +67,7 @@ pub struct RunSummary {
     pub awaits_job: bool,
     pub last_error: Option<Error>,
     pub outage: Outage,
-    /// A call was invalid or not allowed.
+    /// A call was invalid or not allowed. An Event does not count, since a dry run sends none.
     pub was_refused: bool,
     /// The first cluster that has forbidden a call.
     pub forbidden_on: Option<ClusterName>,
@@ -96,7 +96,6 @@ impl RunSummary {
         use Reason::*;
         // Nothing announces that a rate or a quota has room again.
         self.must_retry |= error.class == ErrorClass::Exhausted;
-        self.was_refused |= matches!(error.class, ErrorClass::Invalid | ErrorClass::Denied);
         let is_outage = matches!(
             error.reason,
             ClusterBusy

@@ -29,6 +29,19 @@ struct Expected {
     varying: HashSet<u64>,
     /// Whether the latest dry run that planned it could not ask the server, so that its fields are not known.
     is_guess: bool,
+    /// The latest dry run that planned it.
+    planned_in: u32,
+    /// The [`shape`] of each of its changes.
+    shapes: HashSet<u64>,
+}
+
+/// A hash of all the paths in a change that has no earlier version, in which an omitted field would not show otherwise.
+fn shape(change: &PlannedChange) -> u64 {
+    let mut sum = 0u64;
+    if change.versions[0].is_none() {
+        change.for_each_field(|field| sum = sum.wrapping_add(field.path_id));
+    }
+    sum
 }
 
 impl ExpectedChanges {
@@ -50,6 +63,8 @@ impl ExpectedChanges {
             let count = counts.entry(&change.subject).and_modify(|count| *count += 1).or_insert(1);
             let expected = self.by_subject.entry(change.subject.clone()).or_default();
             expected.left = expected.left.max(*count);
+            expected.planned_in = self.dry_runs;
+            expected.shapes.insert(shape(change));
             expected.is_guess = matches!(change.result, DryRunResult::Unchecked(_));
             change.for_each_field(|field| {
                 let is_new_path = *expected.paths.entry(field.path_id).or_insert(self.dry_runs) == self.dry_runs;
@@ -80,12 +95,18 @@ impl ExpectedChanges {
     pub fn take(&mut self, change: &PlannedChange) -> bool {
         let mut has_all_fields = true;
         change.for_each_field(|field| has_all_fields &= self.has_field(change, field));
-        self.take_if(change, |_| has_all_fields)
+        self.take_if(change, |expected| has_all_fields && expected.shapes.contains(&shape(change)))
     }
 
-    /// Like [`take`](Self::take), for a change whose fields the dry runs could only guess.
-    pub fn take_guessed(&mut self, change: &PlannedChange) -> bool {
-        self.take_if(change, |expected| expected.is_guess)
+    /// Like [`take`](Self::take), for a change whose values cannot be confirmed: the dry runs could only guess it, or
+    /// the latest one takes it for done.
+    pub fn take_unconfirmed(&mut self, change: &PlannedChange) -> bool {
+        let latest = self.dry_runs;
+        self.take_if(change, |expected| {
+            let mut has_all_paths = expected.shapes.contains(&shape(change));
+            change.for_each_field(|field| has_all_paths &= expected.paths.contains_key(&field.path_id));
+            expected.is_guess || (expected.planned_in < latest && has_all_paths)
+        })
     }
 
     fn take_if(&mut self, change: &PlannedChange, fits: impl Fn(&Expected) -> bool) -> bool {
@@ -125,6 +146,17 @@ mod tests {
         assert!(expected.add(&[write("b", json!({"size": 3}))]).await.unwrap());
         assert!(!expected.add(&[write("b", json!({"size": 3}))]).await.unwrap());
         assert!(!expected.take(&write("b", json!({"size": 0}))));
+        assert!(!expected.take_unconfirmed(&write("b", json!({"size": 0}))));
         assert!(expected.take(&write("a", json!({"at": "2030-01-01T00:00:01Z"}))));
+    }
+
+    #[tokio::test]
+    async fn a_change_that_a_later_dry_run_takes_for_done_matches_by_its_paths_and_none_may_be_left_out() {
+        let mut expected = ExpectedChanges::new(&Quota::default());
+        expected.add(&[write("a", json!({"size": 1, "rest": "57s"}))]).await.unwrap();
+        assert!(!expected.take(&write("a", json!({"size": 1}))));
+        expected.add(&[]).await.unwrap();
+        assert!(!expected.take_unconfirmed(&write("a", json!({"size": 1}))));
+        assert!(expected.take_unconfirmed(&write("a", json!({"size": 1, "rest": "56s"}))));
     }
 }

@@ -4,6 +4,7 @@ use oarlock_common::{ErrorClass, Result, json};
 use oarlock_kube::api::parse_value;
 use oarlock_sandbox::{Call, HelmAction, Release, Reply};
 use serde::Deserialize;
+use serde_json::json;
 
 use super::client::KeyClient;
 use super::dry_run::Effects;
@@ -30,10 +31,13 @@ impl KeyClient {
         let job = self.parse_job(action, argument)?;
         let cluster = self.ready_cluster(&release.cluster, member)?;
         let planned = || {
-            let (effect, result, content) = match action {
-                HelmAction::Inspect => (Effect::Nothing, DryRunResult::NotRead, None),
-                HelmAction::Install => (Effect::Write, DryRunResult::NotRun, parse_value(argument).ok()),
-                HelmAction::Uninstall => (Effect::Delete, DryRunResult::NotRun, None),
+            let (effect, result, content) = match &job {
+                Job::Inspect => (Effect::Nothing, DryRunResult::NotRead, None),
+                Job::Install(_, source) => {
+                    let content = json!({"chart": parse_value(argument).ok(), "source": format!("{source:?}")});
+                    (Effect::Write, DryRunResult::NotRun, Some(content))
+                }
+                Job::Uninstall => (Effect::Delete, DryRunResult::NotRun, None),
             };
             let action = Call::Helm { action, release: release.clone(), argument: Vec::new() }.to_string();
             PlannedChange::left_out(action, effect, result, content)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
-use oarlock_common::{Error, Quota, Reason, Reservation, Result};
+use oarlock_common::{Error, ErrorClass, Quota, Reason, Reservation, Result};
 use oarlock_sandbox::{
     BatchResults, Call, CallHandler, Decision, Instance, InstanceLimits, Outcome, Program, ReconcileRequest, Reply,
     Trap,
@@ -171,6 +171,8 @@ impl Session {
         if !client.is_for_comparing {
             client.gateway.metrics.count_error(client.key.plugin(), error);
         }
+        client.summary.was_refused |=
+            matches!(error.class, ErrorClass::Invalid | ErrorClass::Denied) && !matches!(call, Call::Emit { .. });
         let cluster = match call {
             Call::Get { at, .. }
             | Call::List { at, .. }

@@ -275,7 +275,7 @@ impl KeyClient {
         // A write that changed nothing keeps the version, which may be another writer's.
         let version_before = write.precondition().or(before.map(|object| object.version));
         if number > 0 && Some(number) == version_before {
-            return WriteEnd::Done { effect, quiet: None };
+            return WriteEnd::Done { effect, quiet: None, judged: None };
         }
         let made = ObjectVersion { cluster: target.cluster, name: target.name.clone(), number };
         let chain = self.gateway.tracker.record_change(
@@ -291,7 +291,8 @@ impl KeyClient {
         }
         // Only then is the version sure to hold nothing that the key has not seen.
         let is_quiet = write.verb != Verb::Delete && (response.is_created || write.precondition().is_some());
-        WriteEnd::Done { effect, quiet: (is_quiet && !self.wake_on.own_writes).then_some(made) }
+        let judged = self.guard.as_ref().map(|_| made.clone());
+        WriteEnd::Done { effect, quiet: (is_quiet && !self.wake_on.own_writes).then_some(made), judged }
     }
 
     /// Whether the write is one that would certainly leave the object as it is, such as a repeat of the last apply.

@@ -44,7 +44,9 @@ pub enum WriteEnd {
     /// No verdict came back, so it may have landed or may still land.
     Unknown,
     /// The server carried it out. `quiet` is the version that it made, if that must not wake the key.
-    Done { effect: WriteEffect, quiet: Option<ObjectVersion> },
+    ///
+    /// `judged` is that version too, if the key is a candidate's.
+    Done { effect: WriteEffect, quiet: Option<ObjectVersion>, judged: Option<ObjectVersion> },
 }
 
 /// Why a key's latest reconcile failed.
@@ -100,6 +102,10 @@ pub struct KeyState {
     writes_in_flight: Vec<WriteInFlight>,
     /// The versions that the key made and that must not wake it, and when it made them.
     quiet_versions: HashMap<ObjectVersion, Instant>,
+    /// The versions that a candidate has made lately, and when. They may wake the key, but are no news to it.
+    judged_versions: HashMap<ObjectVersion, Instant>,
+    /// Whether anything else has woken it since it last started.
+    pub(super) has_news: bool,
     pub applies: Applies,
     pub gauges: KeyGauges,
     /// Set during a rollout, once the new version has run it.
@@ -136,6 +142,7 @@ impl KeyState {
     }
 
     pub(super) fn add_cause(&mut self, cause: Cause) {
+        self.has_news |= cause.version().is_none_or(|version| !self.judged_versions.contains_key(version));
         if self.causes.len() < MAX_CAUSES {
             self.causes.push(cause);
         } else if cause.version().is_none() {
@@ -160,6 +167,7 @@ impl KeyState {
     /// new one the versions that it is to handle.
     pub(super) fn begin_run(&mut self) -> Previous {
         self.charge = Reservation::default();
+        self.has_news = false;
         std::mem::take(&mut self.previous)
     }
 
@@ -236,7 +244,8 @@ impl KeyState {
         match end {
             WriteEnd::Refused => _ = self.pending_writes.set(cluster, resource, name, earlier),
             WriteEnd::Unknown => {}
-            WriteEnd::Done { effect, quiet } => {
+            WriteEnd::Done { effect, quiet, judged } => {
+                self.judged_versions.extend(judged.map(|version| (version, Instant::now())));
                 self.pending_writes.record(cluster, resource, name, effect, quota);
                 if let Some(version) = quiet.filter(|version| version.number > 0) {
                     self.quiet_versions.insert(version, Instant::now());
@@ -294,7 +303,9 @@ impl KeyState {
     pub(super) fn tidy(&mut self) -> bool {
         if self.pending_writes.is_empty() {
             self.quiet_versions = HashMap::new();
+            self.judged_versions = HashMap::new();
         }
+        self.judged_versions.retain(|_, made| made.elapsed() < MAX_LAG);
         self.quiet_versions.retain(|_, made| made.elapsed() < MAX_LAG);
         self.left_shards.retain(|(_, left)| left.elapsed() <= MAX_LAG * 2);
         !self.causes.is_empty()

@@ -23,6 +23,8 @@ pub struct Trial {
     pub is_counted: bool,
     failures: u32,
     conflicts: u32,
+    /// Runs in a row of which a change was withheld.
+    withheld: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,9 +46,12 @@ pub enum TrialRun {
     },
     /// It failed over a conflict, although nothing that it had read has changed.
     Conflicted,
-    /// Nothing yet, as when a watch has not synced.
+    /// Nothing yet, as when a watch has not synced or a request was throttled.
     Unfinished,
+    /// One of its changes was not sent, because it could not be compared.
+    Withheld,
     AwaitsJob,
+    /// It failed over a member that is not ready.
     MetOutage,
 }
 
@@ -62,6 +67,7 @@ impl Trial {
             is_counted: false,
             failures: 0,
             conflicts: 0,
+            withheld: 0,
         }
     }
 
@@ -70,10 +76,16 @@ impl Trial {
         self.tries >= PATIENCE
     }
 
+    /// Likewise for what has kept its changes from being compared.
+    pub fn has_withheld_long(&self) -> bool {
+        self.withheld >= PATIENCE
+    }
+
     /// Takes in a run, and returns whether the key now fails in a way that must be judged.
     pub fn add(&mut self, run: TrialRun) -> bool {
         self.tries = self.tries.saturating_add((run != TrialRun::AwaitsJob).into());
         self.conflicts = self.conflicts.saturating_add((run == TrialRun::Conflicted).into());
+        self.withheld = if run == TrialRun::Withheld { self.withheld.saturating_add(1) } else { 0 };
         self.tried_at = Instant::now();
         let failures = match run {
             TrialRun::Failed { is_terminal: false } => 1,

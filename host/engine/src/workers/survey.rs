@@ -1,14 +1,14 @@
 //! Goes through the keys of a plugin that is being rolled out: it wakes those that a step has added, and finds out
 //! how far the step is.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use oarlock_common::{Backoff, ClusterName, Pacer, Reason};
 use oarlock_kube::api::Object;
-use oarlock_kube::cache::WatchStatus;
+use oarlock_kube::cache::{StoreId, WatchStatus};
 use oarlock_kube::clusters::Clusters;
 
 use crate::grant::ClusterRef;
@@ -37,11 +37,12 @@ struct Pass<'a> {
     earlier: Option<&'a Earlier>,
     progress: Progress,
     counts: BTreeMap<ClusterName, KeyCounts>,
-    /// The clusters whose keys cannot run, each with the cause.
+    /// The members that are not ready, and the watches that fail on other clusters, each in words.
     down: BTreeMap<ClusterName, String>,
+    failing_watches: HashMap<StoreId, String>,
     /// The clusters on which the step has keys, or may have.
     needed: BTreeSet<ClusterName>,
-    /// A key of the step that keeps meeting an outage, in words.
+    /// A watch or a key that the step needs, and that keeps failing, in words.
     outage: Option<String>,
     /// Whether some keys may not be known yet.
     is_partial: bool,
@@ -75,6 +76,7 @@ pub async fn survey(
         progress,
         counts: BTreeMap::new(),
         down: BTreeMap::new(),
+        failing_watches: HashMap::new(),
         needed: BTreeSet::new(),
         outage: None,
         is_partial: false,
@@ -83,9 +85,6 @@ pub async fn survey(
     let mut sources = tracker.sources();
     sources.retain(|source| source.revision.plugin == stage.candidate.revision.plugin);
     pass.check_clusters(clusters, shards, &sources);
-    // Those that only the new version has come first, before a shared one has marked their cluster as down.
-    let of_stable = HashSet::<_>::from_iter(sources.iter().filter(|it| !it.is_candidate).map(|it| it.watch.id));
-    sources.sort_by_key(|source| of_stable.contains(&source.watch.id));
     for source in &sources {
         pass.check_watch(source, &sources);
     }
@@ -158,8 +157,12 @@ impl Pass<'_> {
         let (cluster, kind) = (&source.controller.flow.cluster, &source.controller.kind);
         let is_listed = source.watch.read().listed.is_some();
         match source.problem().map_or_else(|| source.watch.status(), WatchStatus::Failed) {
-            WatchStatus::Synced => return,
-            WatchStatus::Syncing(_) if self.down.contains_key(cluster) => {}
+            WatchStatus::Synced => {}
+            _ if self.down.contains_key(cluster) => {
+                if !is_listed && self.may_select_anywhere() {
+                    self.needed.insert(cluster.clone());
+                }
+            }
             WatchStatus::Syncing(_) => self.wait_for(format!("the watch of {kind} on {cluster} to sync")),
             WatchStatus::Failed(error) => {
                 let is_synced = |other: &Arc<Source>| other.watch.status() == WatchStatus::Synced;
@@ -172,14 +175,18 @@ impl Pass<'_> {
                 let cause = format!("the watch of {kind} on {cluster}, which fails ({})", error.reason);
                 // The fault is the new version's own if the old one does without this watch.
                 let is_shared = all.iter().any(|other| !other.is_candidate && other.watch.id == source.watch.id);
-                if !is_shared && !self.down.contains_key(cluster) && *self.plan.kind() == StepKind::Rest {
+                if !is_shared && *self.plan.kind() == StepKind::Rest {
                     self.progress.unreachable.get_or_insert_with(|| cause.clone());
                 }
-                self.down.entry(cluster.clone()).or_insert(cause);
+                let may_have_keys = match self.plan.kind() {
+                    StepKind::Members(_) => self.needed.contains(cluster) || source.member_field.is_some(),
+                    _ => !is_listed && self.may_select_anywhere(),
+                };
+                if may_have_keys {
+                    self.outage.get_or_insert_with(|| cause.clone());
+                }
+                self.failing_watches.insert(source.watch.id, cause);
             }
-        }
-        if cluster.is_hub() || (!is_listed && self.may_select_anywhere()) {
-            self.needed.insert(cluster.clone());
         }
     }
 
@@ -234,9 +241,14 @@ impl Pass<'_> {
         let is_selected = self.plan.step_selects(&facts) && (object.is_some() || key.controller_name().is_some());
         let member = self.stage.member_of(source, object).map(|member| ClusterName::Member(member.clone()));
         let clusters = [Some(key.cluster().clone()), member];
-        let is_cut_off = clusters.iter().flatten().any(|cluster| self.down.contains_key(cluster));
-        if is_selected {
+        let watch_failure = self.failing_watches.get(&source.watch.id);
+        let cannot_run = watch_failure.is_some() || self.down.contains_key(key.cluster());
+        let is_cut_off = cannot_run || clusters.iter().flatten().any(|cluster| self.down.contains_key(cluster));
+        // A step that only holds does so for the keys of the steps before it.
+        let is_needed = is_selected || (is_real && *self.plan.kind() == StepKind::Wait);
+        if is_needed {
             self.needed.extend(clusters.into_iter().flatten());
+            self.outage = self.outage.take().or(watch_failure.cloned());
         }
         let is_shadow = !is_real && self.plan.is_shadowing();
         let trial = trial.filter(|trial| trial.is_shadow == is_shadow);
@@ -248,12 +260,12 @@ impl Pass<'_> {
             return;
         }
 
-        if !self.down.contains_key(key.cluster()) {
+        if !cannot_run {
             self.wake_if_idle(source, key, trial, if is_real { RunKind::Real } else { RunKind::DryRun });
         }
         match trial.map(|trial| (trial.state, trial.is_out_of_patience())) {
             _ if is_cut_off => {}
-            Some((TrialState::Unreachable, true)) if is_selected => {
+            Some((TrialState::Unreachable, true)) if is_needed => {
                 self.outage.get_or_insert_with(|| format!("{}, which meets an outage", key.shown()));
             }
             Some((TrialState::Unreachable, true)) => {}

@@ -41,8 +41,13 @@ impl Judge<'_> {
             if summary.awaits_job { TrialRun::AwaitsJob } else { TrialRun::Succeeded }
         } else if summary.has_lost_race(outcome) {
             if is_conflict && !self.is_woken() { TrialRun::Conflicted } else { TrialRun::Unfinished }
-        // A fan-out meets a member that is down in every run, and that must not hide what the others refuse.
-        } else if summary.outage == Outage::Other || (summary.outage != Outage::None && !summary.was_refused) {
+        } else if summary.outage == Outage::Other {
+            TrialRun::Unfinished
+        // A fan-out meets a member that is down in every run, and that must hide neither a crash nor what others refuse.
+        } else if summary.outage == Outage::OfUnreadyMember
+            && matches!(outcome, Outcome::Retry(_))
+            && !summary.was_refused
+        {
             TrialRun::MetOutage
         } else {
             TrialRun::Failed { is_terminal: matches!(outcome, Outcome::Terminal(_)) }
@@ -50,7 +55,7 @@ impl Judge<'_> {
     }
 
     pub fn is_woken(&self) -> bool {
-        self.tracker.queue.status(self.key).is_wanted
+        self.tracker.has_news(self.key)
     }
 
     pub fn trial(&self) -> Trial {
@@ -74,12 +79,16 @@ impl Judge<'_> {
         let old_succeeds = match self.classify(&old.outcome, &old.summary) {
             TrialRun::Succeeded | TrialRun::AwaitsJob => true,
             // It has only missed what the new version has missed too, or would have.
-            TrialRun::MetOutage if old.summary.outage == Outage::OfUnreadyMember => true,
+            TrialRun::MetOutage => true,
             // It may only have missed a real response, so its last real run has to tell.
             TrialRun::Failed { .. } => old.has_guessed() && !trial.was_failing,
             TrialRun::Conflicted if trial.is_out_of_patience() => false,
-            TrialRun::Conflicted | TrialRun::Unfinished | TrialRun::MetOutage => return,
+            TrialRun::Conflicted | TrialRun::Unfinished | TrialRun::Withheld => return,
         };
+        // The old version may have been given another input than the one on which the new one failed.
+        if old_succeeds && self.is_woken() {
+            return;
+        }
         if old_succeeds {
             let message = format!("only the new version would {ending}");
             let evidence = Evidence { key: self.key.shown(), message };

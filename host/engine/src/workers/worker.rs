@@ -239,7 +239,7 @@ impl Workers {
         let mut must_retry = false;
         if let Some((judge, guard)) = trial {
             must_retry = guard.has_withheld();
-            let run = if must_retry { TrialRun::Unfinished } else { judge.classify(&outcome, client.summary()) };
+            let run = if must_retry { TrialRun::Withheld } else { judge.classify(&outcome, client.summary()) };
             let ending = describe_outcome(&outcome, &call_log, client.summary());
             let is_evidence = guard.has_counted() || matches!(run, TrialRun::Failed { .. });
             self.reporter.end(started, &outcome, duration, call_log, &client, is_evidence);

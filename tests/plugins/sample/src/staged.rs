@@ -31,7 +31,9 @@ pub fn reconcile(cx: &Context, request: &Request, version: &str) -> Result<Actio
 
     if widget.spec.mode == "fan-out" {
         let copy = json!({"metadata": {"namespace": "default", "name": name}, "data": {"flaw": flaw}});
-        cx.for_each_member("", async |member| member.api::<ConfigMap>().apply(&copy).await)?;
+        let copied = cx.for_each_member("", async |member| member.api::<ConfigMap>().apply(&copy).await);
+        assert_ne!(flaw, "late", "this version cannot finish");
+        copied?;
     }
 
     let mut data = json!({"size": widget.spec.size.to_string()});
@@ -47,6 +49,10 @@ pub fn reconcile(cx: &Context, request: &Request, version: &str) -> Result<Actio
     let generated = maps.labels(&format!("widget={name},generated")).list()?;
     maps.apply(&json!({"metadata": {"name": name, "labels": {"widget": name}}, "data": data}))?;
     // A run that starts after that apply would not do this, and no two runs would give the same name or time.
+    if has_changed && flaw == "sweep" {
+        // The live read gives the apply the time to wake this key.
+        maps.live().get("bystander")?.iter().try_for_each(|map| maps.delete(map))?;
+    }
     if has_changed {
         maps.create(&json!({"metadata": {"generateName": "generated-", "labels": {"widget": name, "generated": ""}}}))?;
         generated.iter().try_for_each(|map| maps.delete(map))?;

@@ -28,6 +28,11 @@ impl Tracker {
         self.index.lock().sources.stages.values().cloned().collect()
     }
 
+    /// Whether something that the key depends on has changed since its run began, other than by its own writes.
+    pub fn has_news(&self, key: &Key) -> bool {
+        self.index.lock().keys.get(key).is_some_and(|state| state.has_news)
+    }
+
     pub fn trial_of(&self, key: &Key) -> Option<Trial> {
         self.index.lock().keys.get(key)?.trial
     }
