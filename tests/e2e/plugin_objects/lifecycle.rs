@@ -76,7 +76,9 @@ fn failing_keys_show_without_a_secrets_text(world: &World, host: &Host, plugin: 
     assert!(!hub.kubectl(&["get", "plugins,events", "-A", "-ojson"], "")?.contains("hunter2"));
     let table = hub.kubectl(&["get", "plugins", "-n", SYSTEM], "")?;
     assert!(
-        Vec::from_iter(table.split_whitespace()).join(" ").contains("FAILING AGE sample 2.0.0 True Running 13 "),
+        Vec::from_iter(table.split_whitespace())
+            .join(" ")
+            .contains("FAILING ROLLOUT STEP AGE sample 2.0.0 True Running 13 "),
         "{table}"
     );
 

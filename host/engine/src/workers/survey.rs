@@ -179,7 +179,8 @@ impl Pass<'_> {
                     self.progress.unreachable.get_or_insert_with(|| cause.clone());
                 }
                 let may_have_keys = match self.plan.kind() {
-                    StepKind::Members(_) => self.needed.contains(cluster) || source.member_field.is_some(),
+                    StepKind::Members(_) if cluster.is_hub() => source.member_field.is_some(),
+                    StepKind::Members(_) => self.needed.contains(cluster),
                     _ => !is_listed && self.may_select_anywhere(),
                 };
                 if may_have_keys {
