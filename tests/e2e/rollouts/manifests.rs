@@ -74,11 +74,11 @@ fn keys_that_only_one_version_has_stay_with_it_and_a_controllers_keys_are_staged
     approve()?.assert(0, &["Approved step 2"]);
     assert_eq!(releases.until_step(4, "AwaitingApproval")?["writes"], 1);
     assert!(hub.get(&format!("{TEAM_MAPS}/made"))?.is_object());
-    let runs = host.runs("old");
+    let runs = host.said(&["1.0.0", "team-a/old"]).len();
     for name in ["old", "later"] {
         hub.patch(&format!("{TEAM_MAPS}/{name}"), &json!({"data": {"a": "b"}}))?;
     }
-    host.until_runs("old", runs + 1)?;
+    host.until_said_times(runs + 1, &["1.0.0", "team-a/old"])?;
     until_versions(["1.0.0 2.0.0", "1.0.0 2.0.0", "1.0.0", "2.0.0", "", "2.0.0"])?;
     assert_eq!(host.runs("later"), 0);
 
