@@ -277,7 +277,7 @@ impl KeyClient {
         if number > 0 && Some(number) == version_before {
             return WriteEnd::Done { effect, quiet: None, judged: None };
         }
-        let made = ObjectVersion { cluster: target.cluster, name: target.name.clone(), number };
+        let made = ObjectVersion::new(target.cluster, target.resource, target.name, number);
         let chain = self.gateway.tracker.record_change(
             &self.key,
             &self.summary.causes,

@@ -1,7 +1,9 @@
 //! Why a key was woken. `explain` shows it, and the loop detector follows it.
 
 use std::fmt;
+use std::hash::BuildHasher;
 
+use foldhash::quality::FixedState;
 use oarlock_common::ClusterName;
 use oarlock_kube::api::{ObjectName, Resource};
 use oarlock_kube::cache::{Change, Store};
@@ -13,15 +15,22 @@ use super::dependency::Dependency;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ObjectVersion {
     pub cluster: ClusterId,
+    /// A hash of its group and plural. A child often has the name of its parent.
+    pub kind: u64,
     pub name: ObjectName,
     /// The `resourceVersion`. Zero for a deletion, and wherever else it is not known.
     pub number: u64,
 }
 
 impl ObjectVersion {
+    pub fn new(cluster: ClusterId, resource: &Resource, name: &ObjectName, number: u64) -> Self {
+        let kind = FixedState::default().hash_one((resource.group(), resource.plural()));
+        Self { cluster, kind, name: name.clone(), number }
+    }
+
     /// Whether both are versions of one object.
     pub fn is_of_same_object(&self, other: &Self) -> bool {
-        self.cluster == other.cluster && self.name == other.name
+        self.cluster == other.cluster && self.kind == other.kind && self.name == other.name
     }
 }
 
@@ -43,7 +52,7 @@ impl Cause {
             _ => 0,
         };
         Self::Object {
-            version: ObjectVersion { cluster: store.cluster.id, name: change.name.clone(), number },
+            version: ObjectVersion::new(store.cluster.id, &store.resource, change.name, number),
             resource: store.resource.clone(),
             cluster: store.cluster.name.clone(),
             event: match (change.old, change.new) {

@@ -65,14 +65,21 @@ struct RecentWrite {
     at: Instant,
 }
 
+/// An object's cluster, kind and name.
+type ObjectId = (ClusterId, u64, ObjectName);
+
+fn id_of(version: &ObjectVersion) -> ObjectId {
+    (version.cluster, version.kind, version.name.clone())
+}
+
 #[derive(Default)]
 pub struct LoopDetector {
     /// The write that made each version.
     by_version: HashMap<ObjectVersion, RecentWrite>,
     /// A key's latest write to an object with one verb.
-    by_writer: HashMap<(Key, ClusterId, ObjectName, Verb), RecentWrite>,
+    by_writer: HashMap<(Key, ObjectId, Verb), RecentWrite>,
     /// The fields that a key has changed in an object, by the hash of their path.
-    by_field: HashMap<(Key, ClusterId, ObjectName), BTreeMap<u64, WrittenField>>,
+    by_field: HashMap<(Key, ObjectId), BTreeMap<u64, WrittenField>>,
 }
 
 impl LoopDetector {
@@ -102,7 +109,7 @@ impl LoopDetector {
         fields: Option<FieldChanges>,
     ) -> WriteChain {
         let rounds = self.count_rounds(key, &made, fields);
-        let writer = (key.clone(), made.cluster, made.name.clone(), verb);
+        let writer = (key.clone(), id_of(&made), verb);
         let same_write_before = self.by_writer.get(&writer).filter(|last| last.fingerprint == fingerprint);
         let extended_by = |cause: &Cause| {
             let version = cause.version()?;
@@ -136,7 +143,7 @@ impl LoopDetector {
 
     /// Notes what a write changed, and returns the most rounds that any of those fields has been fought over.
     fn count_rounds(&mut self, key: &Key, made: &ObjectVersion, fields: Option<FieldChanges>) -> u32 {
-        let writer = (key.clone(), made.cluster, made.name.clone());
+        let writer = (key.clone(), id_of(made));
         let Some(fields) = fields else {
             // What this write changed could otherwise be taken for somebody else's change.
             self.by_field.remove(&writer);

@@ -15,7 +15,7 @@ const WIDGETS: &str = "widgets";
 const TURNS: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(50);
 
-/// Sets its Widget's `state` and, as in a condition, the time. It also reads a ConfigMap.
+/// Sets its Widget's `state` and, as in a condition, the time. It also reads a ConfigMap, and writes any `child`.
 struct Reporter {
     verb: Verb,
     clock: AtomicU32,
@@ -42,6 +42,11 @@ impl NativeReconciler for Reporter {
             return Outcome::Done;
         }
         let time = self.clock.fetch_add(1, Ordering::Relaxed).to_string();
+        if let Some(child) = widget["data"]["child"].as_str() {
+            let body = json!({"data": {"state": format!("child {time}")}}).to_string().into();
+            let (at, options) = (collection("configmaps"), Vec::new().into());
+            let _ = handler.call(Call::Write { verb: Verb::Apply, at, name: child.into(), body, options }).await;
+        }
         let mut body = json!({"data": {"state": state, "time": time}});
         if self.verb == Verb::Update {
             json_patch::merge(&mut widget, &body);
@@ -116,4 +121,14 @@ fn a_key_that_follows_another_writers_field_is_not_slowed_down() {
         let writes = writes_beside(verb, |data| data["size"].clone(), stand_in);
         assert!(writes >= 150, "{verb}: {writes} writes");
     }
+}
+
+#[test]
+fn a_child_with_its_parents_name_is_another_object() {
+    let stand_in = |storage: &mut Storage, turn: &str| {
+        set(storage, WIDGETS, "w", "child", "w");
+        set(storage, WIDGETS, "w", "size", turn);
+    };
+    let writes = writes_beside(Verb::Apply, |data| data["size"].clone(), stand_in);
+    assert!(writes >= 300, "{writes} writes");
 }
