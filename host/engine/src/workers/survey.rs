@@ -25,6 +25,7 @@ const KEY_COST: usize = 1024;
 /// What a pass leaves to the next one, if it has seen every key that the step selects.
 pub struct Earlier {
     stage: Arc<Stage>,
+    /// The keys that it waited for. One that has come since is waited for only once it has run and not succeeded.
     unrun: HashSet<Key>,
 }
 
@@ -276,8 +277,11 @@ impl Pass<'_> {
                     .get_or_insert_with(|| format!("{}, which cannot be judged so far", key.shown()));
             }
             // Under constant edits some key is always new, and that must not hold the step up for ever.
-            None if self.unrun.insert(key.clone()) && self.earlier.is_some_and(|it| !it.unrun.contains(key)) => {}
-            _ => _ = self.progress.pending.get_or_insert_with(|| format!("keys to run, such as {}", key.shown())),
+            None if self.earlier.is_some_and(|earlier| !earlier.unrun.contains(key)) => {}
+            _ => {
+                self.unrun.insert(key.clone());
+                self.progress.pending.get_or_insert_with(|| format!("keys to run, such as {}", key.shown()));
+            }
         }
     }
 
