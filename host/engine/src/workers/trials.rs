@@ -85,11 +85,11 @@ impl Judge<'_> {
             TrialRun::Conflicted if trial.is_out_of_patience() => false,
             TrialRun::Conflicted | TrialRun::Unfinished | TrialRun::Withheld => return,
         };
-        // The old version may have been given another input than the one on which the new one failed.
-        if old_succeeds && self.is_woken() {
-            return;
-        }
         if old_succeeds {
+            // The old version may have been given another input than the one on which the new one failed.
+            if self.is_woken() {
+                return;
+            }
             let message = format!("only the new version would {ending}");
             let evidence = Evidence { key: self.key.shown(), message };
             if let Err(error) = count_finding(self.hub, self.candidate, Finding::NewFailure, evidence).await {

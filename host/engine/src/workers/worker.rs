@@ -92,13 +92,11 @@ impl Workers {
 
     /// Reconciles a key if it is this replica's, and stops the reconcile if the lease is lost meanwhile.
     async fn work_on(&self, key: &Key) -> Next {
-        let begun = self.tracker.begin_run(key);
-        let Some((route, previous)) =
-            begun.map(|(sources, previous)| (Route::of(&self.tracker, key, sources), previous))
-        else {
+        let Some((sources, previous)) = self.tracker.begin_run(key) else {
             self.tracker.end_last_run(key);
             return Requeue::Never.into();
         };
+        let route = Route::of(&self.tracker, key, sources);
         let claimed = route.real.as_deref().ok_or(Requeue::Never).and_then(|it| Ok((it, self.claim(key, it)?)));
         let requeue = match claimed {
             Ok((source, permit)) => {
