@@ -4,6 +4,7 @@ go 1.26.0
 
 require (
 	k8s.io/api v0.37.0
+	oarlock.dev/bench/tally v0.0.0
 	oarlock.dev/sdk v0.0.0
 )
 
@@ -28,3 +29,5 @@ require (
 )
 
 replace oarlock.dev/sdk => ../../sdk/go
+
+replace oarlock.dev/bench/tally => ../tally

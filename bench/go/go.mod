@@ -8,6 +8,7 @@ require (
 	k8s.io/apimachinery v0.37.0
 	k8s.io/client-go v0.37.0
 	k8s.io/utils v0.0.0-20260626114624-be93311217bd
+	oarlock.dev/bench/tally v0.0.0
 	sigs.k8s.io/controller-runtime v0.25.3
 	sigs.k8s.io/multicluster-runtime v0.24.1
 )
@@ -72,3 +73,5 @@ require (
 	sigs.k8s.io/structured-merge-diff/v6 v6.4.2 // indirect
 	sigs.k8s.io/yaml v1.6.0 // indirect
 )
+
+replace oarlock.dev/bench/tally => ../tally

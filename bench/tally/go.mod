@@ -1,0 +1,3 @@
+module oarlock.dev/bench/tally
+
+go 1.26.0
