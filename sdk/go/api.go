@@ -141,7 +141,7 @@ func decodePage[T any](page []byte) iter.Seq2[*T, error] {
 	return func(yield func(*T, error) bool) {
 		var objects []*T
 		var texts []json.RawMessage
-		if exact.Unmarshal(page, &objects) != nil && json.Unmarshal(page, &texts) == nil {
+		if exact.Decode(page, &objects) != nil && json.Unmarshal(page, &texts) == nil {
 			objects = nil
 		}
 		for _, object := range objects {

@@ -1,11 +1,11 @@
 package oarlock
 
 import (
-	"encoding/json"
 	"errors"
 
 	"oarlock.dev/sdk/internal/exact"
 	"oarlock.dev/sdk/internal/host"
+	"oarlock.dev/sdk/internal/onepass"
 )
 
 // Error is a failed host call, with a Class, a Reason such as ClusterUnreachable, a Message and perhaps a Status.
@@ -60,14 +60,14 @@ func decode[T any](text []byte, err error) (*T, error) {
 		return nil, err
 	}
 	var value *T
-	if err := exact.Unmarshal(text, &value); err != nil {
+	if err := exact.Decode(text, &value); err != nil {
 		return nil, &Error{Class: Invalid, Reason: "Undecodable", Message: err.Error()}
 	}
 	return value, nil
 }
 
 // encode is for the SDK's own values, which always can be.
-func encode(value any) []byte {
-	text, _ := json.Marshal(value)
+func encode(object map[string]any) []byte {
+	text, _ := onepass.Encode(object)
 	return text
 }

@@ -55,7 +55,11 @@ func GetMember(ctx context.Context, name string) (*Member, error) {
 
 // Register adds a member. The manifest needs Registry.
 func Register(ctx context.Context, name string, registration Registration) error {
-	return host.Of(ctx).Register(name, encode(registration))
+	text, err := json.Marshal(registration)
+	if err != nil {
+		return err
+	}
+	return host.Of(ctx).Register(name, text)
 }
 
 // Unregister removes a member that this plugin registered.

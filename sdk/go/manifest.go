@@ -47,27 +47,6 @@ type AnyKind interface {
 	prepareCodec()
 }
 
-// prepareCodec has encoding/json analyse T and the types in it, which it does only once.
-func (Kind[T]) prepareCodec() {
-	// A type's own MarshalJSON need not expect an empty value.
-	defer func() { _ = recover() }()
-	var object T
-	_, _ = json.Marshal(&object)
-	_, _ = decode[T]([]byte(`{"metadata":{"name":"a","creationTimestamp":"2000-01-01T00:00:00Z"}}`), nil)
-}
-
-func (m Manifest) prepareCodecs() {
-	for _, source := range m.Reconciles {
-		source.Kind.prepareCodec()
-	}
-	for _, rule := range m.Permissions {
-		rule.Kind.prepareCodec()
-	}
-	for _, webhook := range m.Webhooks {
-		webhook.Kind.prepareCodec()
-	}
-}
-
 type kindNames struct{ apiVersion, group, version, resource string }
 
 func (k Kind[T]) names() kindNames {

@@ -71,6 +71,9 @@ func (g guest) Manifest() []byte {
 	return text
 }
 
+// requestContext is what the SDK needs of the context in the WIT's request.
+type requestContext struct{ Selected bool }
+
 func enter(to host.Host) context.Context {
 	slog.SetDefault(slog.New(logging.New(to.Log, logging.Options{Lowest: math.MinInt})))
 	return host.With(context.Background(), to)
@@ -80,8 +83,8 @@ func (g guest) Reconcile(to host.Host, asked host.Request) host.Outcome {
 	if g.plugin.Reconcile == nil {
 		return host.Outcome{Verdict: host.Terminal, Message: "the manifest reconciles a kind, but Plugin.Reconcile is nil"}
 	}
-	var facts struct{ Selected bool }
-	if err := json.Unmarshal(asked.Context, &facts); err != nil {
+	var facts requestContext
+	if err := exact.Decode(asked.Context, &facts); err != nil {
 		return host.Outcome{Verdict: host.Retry, Message: err.Error()}
 	}
 	received.begin(asked.Object)
@@ -103,7 +106,7 @@ func Settings[T any](ctx context.Context) (settings T, err error) {
 	if err != nil {
 		return settings, err
 	}
-	if err := exact.Unmarshal(text, &settings); err != nil {
+	if err := exact.Decode(text, &settings); err != nil {
 		return settings, Terminal(fmt.Errorf("cannot decode the plugin's settings: %w", err))
 	}
 	return settings, nil

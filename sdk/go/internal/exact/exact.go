@@ -5,6 +5,9 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+	"strconv"
+
+	"oarlock.dev/sdk/internal/onepass"
 )
 
 const (
@@ -13,6 +16,25 @@ const (
 	// Any larger integer has at least this many digits.
 	maxExactDigits = 16
 )
+
+// Decode is [Unmarshal] for a value that is zero, which is much quicker.
+func Decode[T any](text []byte, into *T) error {
+	if onepass.Decode(text, into, number) {
+		return nil
+	}
+	return Unmarshal(text, into)
+}
+
+// number gives what an `any` holds for a number, and reports false if that is too large for a float64.
+func number(literal string) (any, bool) {
+	if len(literal) >= maxExactDigits {
+		if whole, err := strconv.ParseInt(literal, 10, 64); err == nil && (whole > maxExact || whole < -maxExact) {
+			return whole, true
+		}
+	}
+	fraction, err := strconv.ParseFloat(literal, 64)
+	return fraction, err == nil
+}
 
 // Unmarshal is like [json.Unmarshal], but an integer beyond 2^53 that is decoded as an `any` is an int64.
 func Unmarshal(text []byte, target any) error {
@@ -78,12 +100,9 @@ func convertIn(value reflect.Value) {
 func convert(value any) any {
 	switch value := value.(type) {
 	case json.Number:
-		if whole, err := value.Int64(); err == nil && (whole > maxExact || whole < -maxExact) {
-			return whole
-		}
 		// Kubernetes stores no number that is too large for this.
-		fraction, _ := value.Float64()
-		return fraction
+		converted, _ := number(string(value))
+		return converted
 	case []any:
 		for position, item := range value {
 			value[position] = convert(item)

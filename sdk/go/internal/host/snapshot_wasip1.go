@@ -48,6 +48,23 @@ func prepare() {
 	}
 	// So that no instance starts with a collection that is nearly due.
 	runtime.GC()
+	primeAllocator()
+}
+
+// What [primeAllocator] allocates is kept here, so that it is on the heap.
+var (
+	plainBlock   []byte
+	pointerBlock []*byte
+)
+
+// primeAllocator allocates a block of each small size, with and without pointers. After a collection, the first of each
+// makes the runtime look for a span, and in an instance each page that this touches is a page fault.
+func primeAllocator() {
+	const word, largest = 8, 4096
+	// The runtime's sizes lie further apart as they grow.
+	for words := 1; words*word <= largest; words += 1 + words/16 {
+		plainBlock, pointerBlock = make([]byte, words*word), make([]*byte, words)
+	}
 }
 
 //go:wasmexport oarlock_resume

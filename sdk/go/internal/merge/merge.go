@@ -5,6 +5,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"reflect"
+
+	"oarlock.dev/sdk/internal/onepass"
 )
 
 // Object is a decoded JSON object.
@@ -12,6 +14,9 @@ type Object = map[string]any
 
 // Decode keeps numbers exact.
 func Decode(text []byte) (object Object, err error) {
+	if onepass.Decode(text, &object, func(literal string) (any, bool) { return json.Number(literal), true }) {
+		return object, nil
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.UseNumber()
 	err = decoder.Decode(&object)

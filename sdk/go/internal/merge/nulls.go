@@ -1,6 +1,7 @@
 package merge
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"reflect"
@@ -12,8 +13,15 @@ import (
 // Those are a struct's nil fields, and nil pointers, maps and slices in a map. A plain nil in a map is meant, and stays.
 // Lists are left as they are.
 func Body(value any) (Object, error) {
-	object, err := Of(value)
-	dropUnset(reflect.ValueOf(value), object)
+	text, err := json.Marshal(value)
+	if err != nil {
+		return nil, err
+	}
+	object, err := Decode(text)
+	// Most bodies have no null, and going through their types is slow.
+	if bytes.Contains(text, []byte("null")) {
+		dropUnset(reflect.ValueOf(value), object)
+	}
 	return object, err
 }
 
