@@ -23,7 +23,7 @@ pub use fleet::{Fleet, Server};
 pub use host::Host;
 pub use latency::Latency;
 pub use process::{Process, free_port, run};
-pub use proxy::{Action, Gate, Proxy, Seen};
+pub use proxy::{Action, Body, Gate, Proxy, Seen, Upstream, answer};
 pub use registry::Registry;
 pub use tls::Tls;
 pub use wait::{is_interrupted, stop_waiting_on_signals, until, until_within};

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use http::request::Parts;
 use http::{Request, Response};
@@ -25,7 +26,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::runtime;
 
-type Body = UnsyncBoxBody<Bytes, hyper::Error>;
+/// The body of a proxy's response.
+pub type Body = UnsyncBoxBody<Bytes, hyper::Error>;
 /// What held requests and replies wait for. Cancelling it opens the gate.
 pub type Gate = CancellationToken;
 
@@ -76,6 +78,7 @@ pub enum Action {
 
 type Interceptor = Box<dyn FnMut(&Seen) -> Action + Send>;
 type Rewriter = Box<dyn Fn(&mut Parts) + Send>;
+type Handler = Box<dyn Fn(Request<Bytes>, Upstream) -> BoxFuture<'static, Result<Response<Body>>> + Send>;
 
 /// The requests recorded so far, and the faults that are set.
 #[derive(Default)]
@@ -83,6 +86,7 @@ struct State {
     seen: Vec<Seen>,
     interceptor: Option<Interceptor>,
     rewriter: Option<Rewriter>,
+    handler: Option<Handler>,
     watch_delay: Duration,
     watches: CancellationToken,
     frozen: CancellationToken,
@@ -91,8 +95,24 @@ struct State {
 /// What the proxy's handle shares with its connections.
 struct Shared {
     state: Mutex<State>,
-    upstream: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
-    server: String,
+    upstream: Upstream,
+}
+
+/// The server behind a proxy.
+#[derive(Clone)]
+pub struct Upstream {
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    origin: Arc<str>,
+}
+
+impl Upstream {
+    /// Sends a request to the server, with the path and the query that it has.
+    pub async fn forward(&self, request: Request<Bytes>) -> Result<Response<Incoming>> {
+        let (mut head, body) = request.into_parts();
+        head.uri = format!("{}{}?{}", self.origin, head.uri.path(), head.uri.query().unwrap_or_default()).parse()?;
+        head.version = http::Version::HTTP_11;
+        Ok(self.client.request(Request::from_parts(head, Full::new(body))).await?)
+    }
 }
 
 /// A running proxy in front of one API server. It stops when this is dropped.
@@ -108,9 +128,9 @@ impl Proxy {
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
-        let upstream = Client::builder(TokioExecutor::new()).build(config.rustls_https_connector_with_connector(tcp)?);
-        let server = config.cluster_url.to_string().trim_end_matches('/').into();
-        let shared = Arc::new(Shared { state: Mutex::default(), upstream, server });
+        let client = Client::builder(TokioExecutor::new()).build(config.rustls_https_connector_with_connector(tcp)?);
+        let origin = config.cluster_url.to_string().trim_end_matches('/').into();
+        let shared = Arc::new(Shared { state: Mutex::default(), upstream: Upstream { client, origin } });
         let stop = CancellationToken::new();
         let listener = runtime().block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let proxy =
@@ -140,6 +160,14 @@ impl Proxy {
     /// Changes the head of each request from now on, before it is recorded, as a gateway in front of a cluster does.
     pub fn rewrite(&self, change: impl Fn(&mut Parts) + Send + 'static) {
         self.shared.state.lock().rewriter = Some(Box::new(change));
+    }
+
+    /// Has `handler` answer every request from now on. None is recorded or intercepted any more.
+    pub fn take_over<F>(&self, handler: impl Fn(Request<Bytes>, Upstream) -> F + Send + 'static)
+    where
+        F: Future<Output = Result<Response<Body>>> + Send + 'static,
+    {
+        self.shared.state.lock().handler = Some(Box::new(move |request, upstream| handler(request, upstream).boxed()));
     }
 
     /// The recorded requests that `wanted` picks, oldest first.
@@ -180,10 +208,19 @@ impl Shared {
         }
     }
 
-    /// Records a request, and answers or forwards it as the interceptor decides.
+    /// Reads a request, and passes it to the handler if there is one.
     async fn handle(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>> {
-        let (mut head, body) = request.into_parts();
+        let (head, body) = request.into_parts();
         let body = body.collect().await?.to_bytes();
+        let answering = match &self.state.lock().handler {
+            Some(handler) => handler(Request::from_parts(head, body), self.upstream.clone()),
+            None => self.clone().intercept(head, body).boxed(),
+        };
+        answering.await
+    }
+
+    /// Records a request, and answers or forwards it as the interceptor decides.
+    async fn intercept(self: Arc<Self>, mut head: Parts, body: Bytes) -> Result<Response<Body>> {
         if let Some(rewrite) = &self.state.lock().rewriter {
             rewrite(&mut head);
         }
@@ -210,9 +247,7 @@ impl Shared {
             Action::Hold(gate) => gate.cancelled().await,
             _ => {}
         }
-        head.uri = format!("{}{}?{}", self.server, seen.path, seen.query).parse()?;
-        head.version = http::Version::HTTP_11;
-        let response = match (self.upstream.request(Request::from_parts(head, Full::new(body))).await, action) {
+        let response = match (self.upstream.forward(Request::from_parts(head, body)).await, action) {
             (Err(_), _) => return answer(502, String::new()),
             (Ok(_), Action::LoseReply) => return answer(504, String::new()),
             (Ok(response), Action::HoldReply(gate)) => gate.cancelled().then(async |()| response).await,
@@ -233,8 +268,8 @@ impl Shared {
     }
 }
 
-/// A reply of the proxy's own.
-fn answer(code: u16, body: String) -> Result<Response<Body>> {
+/// A reply of the proxy's own, in JSON.
+pub fn answer(code: u16, body: String) -> Result<Response<Body>> {
     let body = Full::new(Bytes::from(body)).map_err(|never| match never {}).boxed_unsync();
     Ok(Response::builder().status(code).header("content-type", "application/json").body(body)?)
 }
