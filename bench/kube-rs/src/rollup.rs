@@ -14,9 +14,9 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta, PostParams};
 use kube::runtime::controller::{Action, Config};
 use kube::runtime::reflector::{self, ObjectRef, Store};
 use kube::runtime::watcher::Event;
-use kube::runtime::{Controller, WatchStreamExt, predicates, watcher};
+use kube::runtime::{Controller, WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
-use oarlock_fleet_rollup::deployment::{self, Deployment};
+use oarlock_fleet_rollup::deployment::{self, Deployment, Labels, Metadata, Spec, Status};
 use oarlock_fleet_rollup::{CountSource, Existing, Owners, ResourceCounts, Rollup, Totals, set_condition};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -30,7 +30,7 @@ struct Fleet<T, const KIND: usize>(T);
 const KINDS: [(&str, &str); 2] = [("Cluster", "clusters"), (deployment::TYPE.kind, deployment::TYPE.plural)];
 
 type Cluster = Fleet<ClusterFields, 0>;
-type BundleDeployment = Fleet<Deployment, 1>;
+type BundleDeployment = Fleet<DeploymentFields, 1>;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -39,6 +39,31 @@ struct ClusterFields {
     kind: String,
     metadata: ObjectMeta,
     status: Value,
+}
+
+#[derive(Clone, Deserialize)]
+struct DeploymentFields {
+    metadata: ObjectMeta,
+    spec: Spec<String>,
+    status: Status<String>,
+}
+
+impl From<DeploymentFields> for Deployment<String> {
+    fn from(DeploymentFields { metadata, spec, status }: DeploymentFields) -> Self {
+        let mut all_labels = metadata.labels.unwrap_or_default();
+        let mut label = |key: &str| all_labels.remove(key).unwrap_or_default();
+        let labels = Labels {
+            bundle_namespace: label("fleet.cattle.io/bundle-namespace"),
+            git_repo: label("fleet.cattle.io/repo-name"),
+            helm_op: label("fleet.cattle.io/fleet-helm-name"),
+        };
+        let deletion_timestamp = metadata.deletion_timestamp.map(|time| time.0.to_string());
+        Self {
+            metadata: Metadata { name: metadata.name.unwrap_or_default(), deletion_timestamp, labels },
+            spec,
+            status,
+        }
+    }
 }
 
 macro_rules! resource {
@@ -81,7 +106,7 @@ impl<T, const KIND: usize> fmt::Debug for Fleet<T, KIND> {
 struct Context {
     hub: Client,
     /// The BundleDeployments by namespace and name, because kube's stores have no indexes.
-    deployments: RwLock<HashMap<String, BTreeMap<String, Deployment>>>,
+    deployments: RwLock<HashMap<String, BTreeMap<String, Deployment<String>>>>,
     clusters_by_namespace: RwLock<HashMap<String, ObjectRef<Cluster>>>,
     git_repos: Store<DynamicObject>,
     git_repo_kind: ApiResource,
@@ -105,11 +130,11 @@ pub async fn run(hub: Client) -> anyhow::Result<()> {
     has_listed.await?;
 
     let (store, writer) = reflector::store();
+    // A Cluster's own status write queues it again, because a reconcile in between may have seen the status before.
     let clusters = watcher(Api::<Cluster>::all(hub), crate::watching())
         .modify(|cluster| cluster.0.metadata.managed_fields = None)
         .reflect(writer)
-        .applied_objects()
-        .predicate_filter(predicates::generation, Default::default());
+        .applied_objects();
     let controller = Controller::for_stream(clusters, store).with_config(Config::default().concurrency(crate::WORKERS));
     tokio::spawn(controller.reconcile_on(triggered).run(reconcile, crate::retry, context).count());
     following.await?
@@ -123,8 +148,7 @@ async fn follow_deployments(
     triggers: futures::channel::mpsc::UnboundedSender<ObjectRef<Cluster>>,
     listed: futures::channel::oneshot::Sender<()>,
 ) -> anyhow::Result<()> {
-    let events = watcher(Api::<BundleDeployment>::all(context.hub.clone()), crate::watching());
-    let mut events = pin!(events.modify(|held| held.0.metadata.managed_fields = None));
+    let mut events = pin!(watcher(Api::<BundleDeployment>::all(context.hub.clone()), crate::watching()));
     let mut listed = Some(listed);
     while let Some(event) = events.try_next().await? {
         let (object, is_deleted) = match event {
@@ -146,7 +170,7 @@ async fn follow_deployments(
         if is_deleted {
             inside.remove(&name)
         } else {
-            inside.insert(name, object.0)
+            inside.insert(name, object.0.into())
         };
         if let Some(cluster) = cluster {
             triggers.unbounded_send(cluster)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use oarlock_sdk::k8s::api::core::v1::ConfigMap;
 use oarlock_sdk::prelude::*;
 
-/// `fanout`, `batch`, `spin` or `small-NUMBER`.
+/// `fanout`, `spin` or `small-NUMBER`.
 static NAME: [u8; 16] = *b"<workload>      ";
 
 const MEMBER: Type = Type::new("oarlock.dev/v1alpha1", "MemberCluster", "memberclusters");
@@ -28,10 +28,6 @@ impl Plugin for Workloads {
                 .reconcile(Source::hub(ConfigMap::TYPE).namespaces(&["apps"]).labels(&format!("app={number}")))
                 .allow(Rule::hub(maps, [Verb::Patch])),
             None if name() == "spin" => manifest.reconcile(Source::hub(ConfigMap::TYPE)),
-            // One key for all members, as in the README's copier.
-            None if name() == "batch" => manifest
-                .reconcile(Source::hub(ConfigMap::TYPE).namespaces(&["fanout"]))
-                .allow(Rule::members("", maps, [Verb::Get, Verb::Create, Verb::Replace])),
             // A key for each member, so that they are written side by side.
             None => manifest
                 .reconcile(Source::hub(MEMBER).namespaces(&["oarlock-system"]).fields(&["metadata.name"]))
@@ -44,7 +40,6 @@ impl Plugin for Workloads {
         match name().split_once('-') {
             Some((_, number)) => weigh(cx, request, number.parse()?),
             None if name() == "spin" => spin(cx, request),
-            None if name() == "batch" => copy_to_all(cx, request),
             None => copy(cx, request.name()),
         }
     }
@@ -64,23 +59,10 @@ fn copy(cx: &Context, member: &str) -> Result<Action> {
     };
     let copies = cx.cluster(member).api::<ConfigMap>().namespace(member);
     match copies.get(ORIGINAL)? {
-        Some(held) if held.data == original.data => held,
-        Some(held) => copies.replace(&ConfigMap { data: original.data, ..held })?,
-        None => copies.create(&json!({"metadata": {"name": ORIGINAL}, "data": original.data}))?,
+        Some(held) if held.data == original.data => return Ok(Action::Done),
+        Some(held) => copies.lazy().replace(&ConfigMap { data: original.data, ..held })?,
+        None => copies.lazy().create(&json!({"metadata": {"name": ORIGINAL}, "data": original.data}))?,
     };
-    Ok(Action::Done)
-}
-
-fn copy_to_all(cx: &Context, request: &Request) -> Result<Action> {
-    let Some(original) = request.object::<ConfigMap>()? else { return Ok(Action::Done) };
-    cx.for_each_member("", async |member| {
-        let copies = member.api::<ConfigMap>().namespace(member.name());
-        match copies.get(ORIGINAL).await? {
-            Some(held) if held.data == original.data => Ok(held),
-            Some(held) => copies.replace(&ConfigMap { data: original.data.clone(), ..held }).await,
-            None => copies.create(&json!({"metadata": {"name": ORIGINAL}, "data": original.data})).await,
-        }
-    })?;
     Ok(Action::Done)
 }
 
@@ -94,5 +76,8 @@ fn spin(cx: &Context, request: &Request) -> Result<Action> {
     }
     Ok(Action::Again(Duration::from_millis(10)))
 }
+
+#[global_allocator]
+static ALLOCATOR: oarlock_sdk::Allocator = oarlock_sdk::Allocator::new();
 
 export!(Workloads);

@@ -103,6 +103,9 @@ impl Plugin for ClusterStatus {
     }
 }
 
+#[global_allocator]
+static ALLOCATOR: oarlock_sdk::Allocator = oarlock_sdk::Allocator::new();
+
 export!(ClusterStatus);
 
 #[cfg(test)]

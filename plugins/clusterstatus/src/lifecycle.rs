@@ -27,7 +27,7 @@ pub fn ensure_namespace(cx: &Context, cluster: &FleetCluster) -> Result<Option<S
         return Err(Error::new(ErrorClass::Invalid, "InvalidName", message).into_terminal());
     }
     let namespaces = cx.hub().api::<Namespace>();
-    if namespaces.fields(&["metadata.name"]).get(&name)?.is_none() {
+    if namespaces.lazy().fields(&["metadata.name"]).get(&name)?.is_none() {
         let annotations = json!({NAMESPACE_ANNOTATION: cluster.namespace(), NAME_ANNOTATION: cluster.name()});
         let metadata = json!({"name": name, "labels": {MANAGED_LABEL: "true"}, "annotations": annotations});
         match namespaces.create(&json!({"metadata": metadata})) {

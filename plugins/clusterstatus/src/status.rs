@@ -2,6 +2,7 @@
 
 use oarlock_fleet_rollup::deployment::{self, Deployment};
 use oarlock_fleet_rollup::{CountSource, Existing, Owners, ResourceCounts, Rollup, Totals, cap, set_condition};
+use oarlock_sdk::Str;
 use oarlock_sdk::prelude::*;
 use serde::Deserialize;
 
@@ -49,11 +50,13 @@ fn remove_condition(status: &mut Value, kind: &str) {
 fn recount(cx: &Context, cluster: &FleetCluster, settings: &Settings, status: &mut Value) -> Result<Action> {
     // Whoever manages this Cluster has not given it a namespace yet. Until then nothing is known of its deployments.
     let Some(namespace) = lifecycle::ensure_namespace(cx, cluster)? else { return Ok(Action::Done) };
-    let deployments = cx.hub().api_of::<Deployment>(deployment::TYPE).namespace(&namespace).fields(&deployment::FIELDS);
+    let deployments = cx.hub().api_of::<Unused>(deployment::TYPE).namespace(&namespace).fields(&deployment::FIELDS);
     status["namespace"] = namespace.into();
     let mut rollup = if settings.fleet_compatible { Rollup::fleet_compatible() } else { Rollup::default() };
-    for deployment in deployments.items()? {
-        rollup.add(&deployment?);
+    for page in deployments.pages()? {
+        for deployment in page.items::<Deployment<Str>>() {
+            rollup.add(&deployment?);
+        }
     }
     let counts_git_repos = settings.resource_counts == CountSource::GitRepos;
     let git_repos = existing(cx, GIT_REPO, &rollup.git_repos, counts_git_repos)?;
@@ -69,13 +72,18 @@ fn recount(cx: &Context, cluster: &FleetCluster, settings: &Settings, status: &m
 }
 
 fn existing(cx: &Context, kind: Type, owners: &Owners, with_resources: bool) -> Result<Existing> {
+    #[derive(Deserialize)]
+    struct Owner {
+        #[serde(default)]
+        status: Status,
+    }
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
     struct Status {
         resource_counts: ResourceCounts,
     }
     // A GitRepo's status changes with every cluster, so reading it would wake them all.
-    let api = cx.hub().api_of::<Object<Unused, Status>>(kind).fields(&[if with_resources {
+    let api = cx.hub().api_of::<Owner>(kind).fields(&[if with_resources {
         "status.resourceCounts"
     } else {
         "metadata.name"

@@ -1,5 +1,7 @@
 //! A BundleDeployment: its state, and how its problems are worded.
 
+use std::ops::Deref;
+
 use oarlock_sdk::prelude::*;
 use serde::Deserialize;
 
@@ -21,23 +23,53 @@ pub const FIELDS: [&str; 13] = [
     "status.resourceCounts",
 ];
 
-pub type Deployment = Object<Spec, Status>;
+/// What a deployment's strings are decoded as: `Str` to borrow them from a page, or `String` to keep them.
+pub trait Text: Deref<Target = str> + Default {}
 
-// Most fields are nullable in the CRD, and null means the same as absent.
-#[derive(Clone, Default, Deserialize)]
-pub struct Spec {
-    #[serde(rename = "deploymentID")]
-    wanted_id: Option<String>,
-    #[serde(rename = "stagedDeploymentID")]
-    staged_id: Option<String>,
+impl<T: Deref<Target = str> + Default> Text for T {}
+
+/// The [`FIELDS`] of a deployment. Most are nullable in the CRD, and null means the same as absent.
+#[derive(Default, Deserialize)]
+#[serde(default, bound = "T: Text + Deserialize<'de>")]
+pub struct Deployment<T> {
+    pub metadata: Metadata<T>,
+    pub spec: Spec<T>,
+    pub status: Status<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "T: Text + Deserialize<'de>")]
+pub struct Metadata<T> {
+    pub name: T,
+    pub deletion_timestamp: Option<T>,
+    pub labels: Labels<T>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Labels<T> {
+    #[serde(rename = "fleet.cattle.io/bundle-namespace")]
+    pub bundle_namespace: T,
+    #[serde(rename = "fleet.cattle.io/repo-name")]
+    pub git_repo: T,
+    #[serde(rename = "fleet.cattle.io/fleet-helm-name")]
+    pub helm_op: T,
 }
 
 #[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct Spec<T> {
+    #[serde(rename = "deploymentID")]
+    wanted_id: Option<T>,
+    #[serde(rename = "stagedDeploymentID")]
+    staged_id: Option<T>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound = "T: Text + Deserialize<'de>")]
+pub struct Status<T> {
     #[serde(rename = "appliedDeploymentID")]
-    applied_id: Option<String>,
-    conditions: Option<Vec<Condition>>,
+    applied_id: Option<T>,
+    conditions: Option<Vec<Condition<T>>>,
     ready: bool,
     non_modified: bool,
     pub modified_status: Option<Vec<Value>>,
@@ -47,10 +79,10 @@ pub struct Status {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-struct Condition {
-    r#type: String,
-    status: String,
-    message: String,
+struct Condition<T> {
+    r#type: T,
+    status: T,
+    message: T,
 }
 
 /// From best to worst.
@@ -78,22 +110,22 @@ impl State {
     }
 }
 
-fn text(field: &Option<String>) -> &str {
+fn text(field: &Option<impl Text>) -> &str {
     field.as_deref().unwrap_or_default()
 }
 
-fn is_applied(deployment: &Deployment) -> bool {
+fn is_applied(deployment: &Deployment<impl Text>) -> bool {
     text(&deployment.status.applied_id) == text(&deployment.spec.wanted_id)
 }
 
-fn condition<'a>(deployment: &'a Deployment, kind: &str) -> Option<&'a Condition> {
-    deployment.status.conditions.iter().flatten().find(|condition| condition.r#type == kind)
+fn condition<'a, T: Text>(deployment: &'a Deployment<T>, kind: &str) -> Option<&'a Condition<T>> {
+    deployment.status.conditions.iter().flatten().find(|condition| &*condition.r#type == kind)
 }
 
-pub fn state(deployment: &Deployment) -> State {
-    let Object { spec, status, .. } = deployment;
+pub fn state(deployment: &Deployment<impl Text>) -> State {
+    let Deployment { spec, status, .. } = deployment;
     if !is_applied(deployment) {
-        let has_failed = condition(deployment, "Deployed").is_some_and(|condition| condition.status == "False");
+        let has_failed = condition(deployment, "Deployed").is_some_and(|condition| &*condition.status == "False");
         if has_failed { State::ErrApplied } else { State::WaitApplied }
     } else if !status.ready {
         State::NotReady
@@ -106,11 +138,11 @@ pub fn state(deployment: &Deployment) -> State {
     }
 }
 
-pub fn message(deployment: &Deployment) -> &str {
+pub fn message(deployment: &Deployment<impl Text>) -> &str {
     let kinds = ["Deployed", "Installed", "Monitored"]
         .into_iter()
         .filter(|&kind| kind != "Installed" || is_applied(deployment));
-    let mut messages = kinds.filter_map(|kind| condition(deployment, kind)).map(|condition| condition.message.as_str());
+    let mut messages = kinds.filter_map(|kind| condition(deployment, kind)).map(|condition| &*condition.message);
     messages.find(|message| !message.is_empty()).unwrap_or_default()
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use oarlock_sdk::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::deployment::{self, Deployment, State};
+use crate::deployment::{self, Deployment, Labels, State, Text};
 
 const LISTED_DEPLOYMENTS: usize = 10;
 const DESCRIBED_ITEMS: usize = 4;
@@ -68,18 +68,18 @@ impl Rollup {
     }
 
     /// Deployments must come sorted by name.
-    pub fn add(&mut self, deployment: &Deployment) {
+    pub fn add(&mut self, deployment: &Deployment<impl Text>) {
         let state = deployment::state(deployment);
         *self.counts.entry(state).or_default() += 1;
         self.resource_counts.add(&deployment.status.resource_counts);
-        self.terminating += usize::from(deployment.is_deleting());
+        self.terminating += usize::from(deployment.metadata.deletion_timestamp.is_some());
 
-        let label = |key| deployment.label(key).filter(|value| !value.is_empty());
-        let owner = (label("fleet.cattle.io/repo-name").map(|name| (&mut self.git_repos, name)))
-            .or(label("fleet.cattle.io/fleet-helm-name").map(|name| (&mut self.helm_ops, name)));
-        if let (Some(namespace), Some((owners, name))) = (label("fleet.cattle.io/bundle-namespace"), owner) {
+        let Labels { bundle_namespace: namespace, git_repo, helm_op } = &deployment.metadata.labels;
+        let (owners, name) =
+            if git_repo.is_empty() { (&mut self.helm_ops, helm_op) } else { (&mut self.git_repos, git_repo) };
+        if !namespace.is_empty() && !name.is_empty() {
             let is_ready = state == State::Ready;
-            let held = owners.entry((namespace.into(), name.into())).or_insert(is_ready);
+            let held = owners.entry((String::from(&**namespace), String::from(&**name))).or_insert(is_ready);
             // For Fleet, one ready deployment is enough.
             *held = if self.is_fleet_compatible { *held || is_ready } else { *held && is_ready };
         }
@@ -140,8 +140,8 @@ impl Rollup {
     }
 }
 
-fn entry(deployment: &Deployment, state: State, is_fleet_compatible: bool) -> Value {
-    let mut entry = json!({"name": deployment.name(), "bundleState": state.names().0});
+fn entry(deployment: &Deployment<impl Text>, state: State, is_fleet_compatible: bool) -> Value {
+    let mut entry = json!({"name": &*deployment.metadata.name, "bundleState": state.names().0});
     let (message, status) = (deployment::message(deployment), &deployment.status);
     if !message.is_empty() {
         entry["message"] = if is_fleet_compatible { message.into() } else { cap(message, MAX_TEXT_BYTES).into() };
@@ -215,7 +215,8 @@ mod tests {
     fn rollup(statuses: impl IntoIterator<Item = Value>) -> Rollup {
         let mut rollup = Rollup::default();
         for (status, name) in statuses.into_iter().zip('a'..) {
-            rollup.add(&from_value(json!({"metadata": {"name": name}, "status": status})).unwrap());
+            rollup
+                .add(&from_value::<Deployment<String>>(json!({"metadata": {"name": name}, "status": status})).unwrap());
         }
         rollup
     }
@@ -240,7 +241,7 @@ mod tests {
         let status =
             json!({"conditions": [{"type": "Deployed", "message": huge}], "modifiedStatus": [{"patch": huge}]});
         let mut rollup = Rollup::fleet_compatible();
-        rollup.add(&from_value(json!({"metadata": {"name": "a"}, "status": status})).unwrap());
+        rollup.add(&from_value::<Deployment<String>>(json!({"metadata": {"name": "a"}, "status": status})).unwrap());
         let summary = rollup.summary();
         let entry = &summary["nonReadyResources"][0];
         assert!(entry["message"] == huge && entry["modifiedStatus"][0]["patch"] == huge);
@@ -253,7 +254,7 @@ mod tests {
             [(Rollup::fleet_compatible(), [false, true, false, false]), (Rollup::default(), [false; 4])]
         {
             for metadata in [json!({"name": "a"}), json!({"name": "b", "deletionTimestamp": "2030-01-01T00:00:00Z"})] {
-                rollup.add(&from_value(json!({"metadata": metadata})).unwrap());
+                rollup.add(&from_value::<Deployment<String>>(json!({"metadata": metadata})).unwrap());
             }
             let yields = [0, 1, 2, 3].map(|count| rollup.yields_to(&json!({"summary": {"desiredReady": count}})));
             assert_eq!(yields, expected);

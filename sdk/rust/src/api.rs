@@ -1,19 +1,20 @@
 //! Reading and writing the objects of one kind.
 
+use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 
 use crate::batch::Blocking;
 use crate::bindings::{events, objects, types};
 use crate::change::Change;
 use crate::error::decode;
-use crate::items::Items;
-use crate::json::to_value;
-use crate::{Error, ErrorClass, Event, Meta, Result, Type, received};
+use crate::items::{Items, Pages};
+use crate::{Error, ErrorClass, Event, Lazy, Meta, Result, Type, received};
 
 /// The objects of one kind on one cluster, decoded as `T`. Get one from a [`Cluster`](crate::Cluster).
 ///
@@ -105,6 +106,11 @@ pub(crate) fn encode(options: &Map<String, Value>) -> Result<Vec<u8>> {
     Ok(if options.is_empty() { Vec::new() } else { serde_json::to_vec(options)? })
 }
 
+/// The fields of a JSON object, with their values left as text. None if the JSON is no object.
+fn fields_of(json: &str) -> Option<BTreeMap<String, &RawValue>> {
+    serde_json::from_str(json).ok()
+}
+
 /// Whether a delete by UID failed only because its object is gone.
 pub(crate) fn is_gone(error: &Error) -> bool {
     matches!(error.class(), ErrorClass::NotFound | ErrorClass::Conflict)
@@ -138,6 +144,11 @@ impl<T, Mode> Api<T, Mode> {
             write: self.write.clone(),
             ..Api::new(&self.cluster, self.kind)
         }
+    }
+
+    /// The same objects, decoded only on demand. It spares the work for a reply that is not used, as most writes' are.
+    pub fn lazy(&self) -> Api<Lazy<T>, Mode> {
+        self.decoding()
     }
 
     /// Works in one namespace.
@@ -199,14 +210,17 @@ impl<T, Mode> Api<T, Mode> {
 
     /// The collection, name and JSON of a body, whose `apiVersion` and `kind` are filled in.
     pub(crate) fn address(&self, body: &impl Serialize) -> Result<(types::Collection, String, Vec<u8>)> {
-        let Value::Object(mut body) = to_value(body)? else {
-            return Err(Error::new(ErrorClass::Invalid, "Invalid", "the body must be a JSON object"));
-        };
-        body.retain(|_, value| !value.is_null());
-        body.entry("apiVersion").or_insert(self.kind.api_version.into());
-        body.entry("kind").or_insert(self.kind.kind.into());
-        let meta = |field| body.get("metadata").and_then(|meta| meta[field].as_str()).unwrap_or_default();
-        Ok((self.collection(meta("namespace")), meta("name").into(), serde_json::to_vec(&body)?))
+        let encoded = serde_json::to_string(body)?;
+        let [api_version, kind] = [to_raw_value(self.kind.api_version)?, to_raw_value(self.kind.kind)?];
+        let mut fields = fields_of(&encoded)
+            .ok_or_else(|| Error::new(ErrorClass::Invalid, "Invalid", "the body must be a JSON object"))?;
+        fields.retain(|_, value| value.get() != "null");
+        fields.entry("apiVersion".into()).or_insert(&api_version);
+        fields.entry("kind".into()).or_insert(&kind);
+        let metadata = fields.get("metadata").and_then(|metadata| fields_of(metadata.get())).unwrap_or_default();
+        let meta = |field| metadata.get(field).and_then(|value| serde_json::from_str::<String>(value.get()).ok());
+        let collection = self.collection(&meta("namespace").unwrap_or_default());
+        Ok((collection, meta("name").unwrap_or_default(), serde_json::to_vec(&fields)?))
     }
 
     /// The collection, name and JSON of a merge patch that is conditional on the object's version.
@@ -269,6 +283,13 @@ impl<T: DeserializeOwned, Mode> Api<T, Mode> {
 }
 
 impl<T> Api<T> {
+    /// The selected objects as pages of JSON, to be decoded as a type that borrows. That is the quickest way to read a
+    /// long list.
+    pub fn pages(&self) -> Result<Pages> {
+        let listing = objects::list(&self.collection(""), &encode(&self.list_options())?).map_err(Error::from_host)?;
+        Ok(Pages::new(self.kind, listing))
+    }
+
     /// Deletes by name. It is a [`NotFound`](ErrorClass::NotFound) error if there is no such object.
     pub fn delete_named(&self, name: &str, deletion: &Deletion) -> Result<()> {
         self.delete_in("", name, deletion)
@@ -330,8 +351,7 @@ impl<T: DeserializeOwned> Api<T> {
     /// As [`list`](Self::list), but holds one page in memory at a time, and an object that cannot
     /// be decoded fails alone.
     pub fn items(&self) -> Result<Items<T>> {
-        let listing = objects::list(&self.collection(""), &encode(&self.list_options())?).map_err(Error::from_host)?;
-        Ok(Items::new(self.kind, listing))
+        self.pages().map(Items::new)
     }
 
     /// Creates an object from a `T` or any other body, such as `json!({…})`.

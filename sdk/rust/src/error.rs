@@ -188,7 +188,7 @@ impl<T> ResultExt<T> for Result<T> {
 }
 
 /// Decodes JSON from the host. The error names the field, because a position means nothing to the reader.
-pub(crate) fn decode<T: serde::de::DeserializeOwned>(json: &[u8], what: impl fmt::Display) -> Result<T> {
+pub(crate) fn decode<'a, T: serde::Deserialize<'a>>(json: &'a [u8], what: impl fmt::Display) -> Result<T> {
     crate::json::from_slice(json).map_err(|cause| {
         // Tracking the path is slow, so only a failed decode pays for it.
         let again = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));

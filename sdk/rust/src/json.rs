@@ -1,14 +1,13 @@
 //! Converts between JSON and Rust values, where serde_json's own functions would refuse or change a value.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Deserializer, Value};
 
 /// The most levels of maps and lists, as in the host. Decoding recurses, so this bounds its stack.
 const MAX_DEPTH: usize = 500;
 
 /// Decodes JSON, also beyond serde_json's limit of 128 levels.
-pub(crate) fn from_slice<T: DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+pub(crate) fn from_slice<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
     let mut is_limited = true;
     loop {
         let mut parser = Deserializer::from_slice(json);

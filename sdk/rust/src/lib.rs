@@ -27,6 +27,7 @@
 #![warn(missing_docs)]
 
 mod admission;
+mod allocator;
 #[cfg(feature = "anyhow")]
 mod anyhow_errors;
 mod api;
@@ -45,6 +46,7 @@ pub mod helm;
 mod http_client;
 mod items;
 mod json;
+mod lazy;
 mod manifest;
 mod merge_patch;
 mod metric;
@@ -53,9 +55,11 @@ mod plugin;
 mod received;
 #[cfg(not(target_family = "wasm"))]
 pub mod testing;
+mod text;
 mod unknown_fields;
 
 pub use admission::{Decision, Operation, Review, Webhook};
+pub use allocator::Allocator;
 pub use api::{Api, Deletion, Patch, Propagation};
 pub use batch::{Batched, Blocking, join_all};
 pub use cluster::{Cluster, Member, Registration, SecretRef};
@@ -63,11 +67,13 @@ pub use context::{Context, Event, Level};
 pub use discovery::Discovered;
 pub use error::{Error, ErrorClass, Result, ResultExt};
 pub use http_client::{HttpClient, ResponseExt};
-pub use items::Items;
+pub use items::{Items, Page, Pages};
+pub use lazy::Lazy;
 pub use manifest::{ChartSource, Manifest, Rule, Source, Verb};
 pub use metric::Metric;
 pub use object::{Meta, Object, Resource, Type};
 pub use plugin::{Action, Plugin, Request};
+pub use text::Str;
 pub use {http, jiff, k8s_openapi as k8s, serde_json};
 
 /// The names that most plugins use.

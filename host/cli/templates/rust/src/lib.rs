@@ -19,6 +19,9 @@ impl Plugin for Reconciler {
     }
 }
 
+#[global_allocator]
+static ALLOCATOR: oarlock_sdk::Allocator = oarlock_sdk::Allocator::new();
+
 export!(Reconciler);
 
 #[cfg(test)]

@@ -1,0 +1,40 @@
+//! A string for types that borrow from a page.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::ops::Deref;
+
+use serde::{Deserialize, Serialize};
+
+/// A string that borrows from the [`Page`](crate::Page) that it was decoded from, unless its JSON has an escape.
+///
+/// A `&str` would fail to decode then, and serde copies every `Cow` that is inside an `Option` or a `Vec`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Str<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl Deref for Str<'_> {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Str<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_is_copied_only_if_it_has_an_escape() {
+        let texts: Vec<Option<Str>> = serde_json::from_str(r#"["plain", "a \u003c b"]"#).unwrap();
+        assert!(matches!(texts[0], Some(Str(Cow::Borrowed("plain")))));
+        assert_eq!(texts[1].as_deref(), Some("a < b"));
+    }
+}
