@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use http::Method;
 use oarlock_common::{Error, Quota, Reservation, Result, Size, json};
-use oarlock_kube::api::json::merge_changes_nothing;
-use oarlock_kube::api::{Object, RequestPath, Resource, parse_for_comparing, parse_value, to_apply_body, tree_size};
+use oarlock_kube::api::json::{is_same_value, merge_changes_nothing};
+use oarlock_kube::api::{Object, RequestPath, Resource, parse_value, to_apply_body, tree_size};
 use oarlock_kube::clusters::ApiRequest;
 use oarlock_sandbox::{PatchType, Verb, WriteOptions};
 use serde_json::{Value, json};
@@ -190,7 +190,7 @@ impl Write {
     /// Whether `current` already holds everything that an update or a merge patch says. False for any other write.
     pub fn is_contained_in(&self, current: &Object) -> bool {
         match (self.verb, self.options.patch_type) {
-            (Verb::Update, _) => parse_for_comparing(&current.json()).is_some_and(|current| current == self.body),
+            (Verb::Update, _) => is_same_value(&current.json(), &self.body),
             (Verb::Patch, None | Some(PatchType::Merge)) => merge_changes_nothing(&current.json(), &self.body),
             _ => false,
         }

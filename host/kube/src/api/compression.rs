@@ -40,19 +40,17 @@ impl Text {
 /// Compresses the objects of one watch.
 #[derive(Default)]
 pub struct Compressor {
-    bytes_seen: usize,
     dictionary: Arc<Vec<u8>>,
 }
 
 impl Compressor {
     /// Compresses a text in place, if that is worthwhile.
     ///
-    /// The first `PLAIN_BYTES` of a watch stay plain, and so do the next objects, which fill the dictionary. After
-    /// that, a text is compressed if that saves more than a quarter of it.
-    pub(super) fn compress(&mut self, text: &mut Text) {
+    /// Texts stay plain while their watch holds at most `PLAIN_BYTES`, however often they change. So do the next ones,
+    /// which fill the dictionary. After that, a text is compressed if that saves more than a quarter of it.
+    pub(super) fn compress(&mut self, text: &mut Text, watch_bytes: usize) {
         let Text::Plain(plain) = text else { return };
-        self.bytes_seen = self.bytes_seen.saturating_add(plain.len());
-        if self.bytes_seen <= PLAIN_BYTES {
+        if watch_bytes <= PLAIN_BYTES {
             return;
         }
         let room = DICTIONARY_BYTES - self.dictionary.len();
@@ -73,6 +71,15 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_small_watch_gets_no_dictionary_however_often_it_changes() {
+        let mut compressor = Compressor::default();
+        for _ in 0..1000 {
+            compressor.compress(&mut Text::Plain("x".repeat(2000).into()), 2000);
+        }
+        assert_eq!(compressor.dictionary.capacity(), 0);
+    }
+
+    #[test]
     fn any_text_reads_back_and_only_similar_ones_in_a_large_watch_are_compressed() {
         for seed in 0..20 {
             let mut random = fastrand::Rng::with_seed(seed);
@@ -84,7 +91,7 @@ mod tests {
                 let original =
                     if is_similar { own + &shared } else { (0..1000).map(|_| random.alphanumeric()).collect() };
                 let mut text = Text::Plain(original.as_str().into());
-                compressor.compress(&mut text);
+                compressor.compress(&mut text, (number + 1) * 1000);
                 assert_eq!((text.len(), text.read()), (original.len(), original.as_str().into()), "seed {seed}");
                 if !(60..100).contains(&number) {
                     assert_eq!(matches!(text, Text::Compressed { .. }), is_similar && number >= 100, "seed {seed}");

@@ -9,7 +9,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::scan::{Cursor, JsonString};
+use super::scan::{Cursor, JsonString, as_text};
 use super::value::parse_for_comparing;
 
 /// The most names in a field path. It is deeper than any real field, and shallow enough to recurse on.
@@ -136,10 +136,35 @@ pub fn push_name(out: &mut String, name: &str) {
     }
 }
 
+/// Whether valid JSON stands for this value. It reads no further than to the first difference.
+pub fn is_same_value(json: &str, value: &Value) -> bool {
+    is_next_value(&mut Cursor::new(json), value)
+}
+
+fn is_next_value(cursor: &mut Cursor, value: &Value) -> bool {
+    match value {
+        Value::Object(fields) if cursor.enter() => {
+            let mut count = 0;
+            while let Some(name) = cursor.name() {
+                if !fields.get(&*name).is_some_and(|field| is_next_value(cursor, field)) {
+                    return false;
+                }
+                count += 1;
+            }
+            count == fields.len()
+        }
+        Value::String(text) => {
+            let json = cursor.value();
+            json.starts_with('"') && as_text(json).is_some_and(|found| found == **text)
+        }
+        _ => parse_for_comparing(cursor.value()).is_some_and(|found| found == *value),
+    }
+}
+
 /// Whether applying a JSON merge patch would leave `target`, which must be valid JSON, as it is.
 pub fn merge_changes_nothing(target: &str, patch: &Value) -> bool {
     // Unless both are JSON objects, the patch replaces the target.
-    let is_equal = || parse_for_comparing(target).is_some_and(|target| target == *patch) && !has_null_field(patch);
+    let is_equal = || is_same_value(target, patch) && !has_null_field(patch);
     let Some(changes) = patch.as_object() else { return is_equal() };
     let mut cursor = Cursor::new(target);
     if !cursor.enter() {
@@ -147,7 +172,7 @@ pub fn merge_changes_nothing(target: &str, patch: &Value) -> bool {
     }
     // Each field that the patch sets must be in the target already, and none that it removes with a null may be.
     let mut missing = changes.values().filter(|change| !change.is_null()).count();
-    while let Some((name, _)) = cursor.name() {
+    while let Some(name) = cursor.name() {
         match (cursor.value(), changes.get(&*name)) {
             (_, None) => {}
             (value, Some(change)) if !change.is_null() && merge_changes_nothing(value, change) => {
@@ -171,7 +196,6 @@ fn has_null_field(value: &Value) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::api::scan::as_text;
     use serde_json::json;
 
     #[test]
@@ -200,6 +224,16 @@ mod tests {
         assert_eq!(text("a.b\"").as_deref(), Some("x\ny"));
         assert_eq!(text("a.n").as_deref(), Some("3"));
         assert_eq!([text("a.z"), text("a.missing"), text("list.0")], [None, None, None]);
+    }
+
+    #[test]
+    fn text_is_the_same_as_only_its_own_value() {
+        let inner = [json!(null), json!("1"), json!(1), json!("a\n"), json!([1]), json!({}), json!({"a": null})];
+        let outer = inner.iter().flat_map(|value| [json!({"a": value}), json!({"a": value, "b": {"c": value}})]);
+        let values: Vec<Value> = outer.chain(inner.clone()).collect();
+        for (first, second) in values.iter().flat_map(|first| values.iter().map(move |second| (first, second))) {
+            assert_eq!(is_same_value(&format!("{first:#}"), second), first == second, "{first} and {second}");
+        }
     }
 
     #[test]

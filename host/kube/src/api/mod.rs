@@ -6,11 +6,13 @@ mod compression;
 pub mod field_values;
 pub mod json;
 mod object;
+mod object_fields;
 mod ownership;
 mod projection;
 mod resource;
 mod scan;
 mod selector;
+mod spans;
 mod unpacked;
 mod value;
 
@@ -19,6 +21,7 @@ pub use cluster_scoped::is_known_cluster_scoped;
 pub use compression::Compressor;
 pub use json::FieldPath;
 pub use object::{Object, ObjectName};
+pub use object_fields::ObjectFields;
 pub use ownership::{OwnedFields, PLUGIN_MANAGER_PREFIX, adopt_field_manager};
 pub use projection::Projection;
 pub use resource::{

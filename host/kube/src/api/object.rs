@@ -6,12 +6,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use oarlock_common::{Error, Reason, Result};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
 use super::compression::{Compressor, Text};
 use super::json::{self, FieldPath, JsonFields};
+use super::object_fields::ObjectFields;
 use super::ownership::{OwnedFields, Ownership};
 use super::scan::{Cursor, as_text};
+use super::spans::Spans;
 
 /// A namespace and a name in one shared allocation. Sorts by namespace, then name.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -68,7 +71,9 @@ pub struct Object {
     text: Text,
     /// Where the value of `metadata` is in the uncompressed text.
     metadata: Range<u32>,
-    ownership: Option<Box<Ownership>>,
+    ownership: Option<Arc<Ownership>>,
+    /// The ID of the projection that last read it, and where its fields are in the uncompressed text.
+    pub(super) kept_spans: Mutex<Option<(u64, Spans)>>,
 }
 
 impl Object {
@@ -80,11 +85,16 @@ impl Object {
     /// `apiVersion` and `kind` are added where they are missing, as in the items of a built-in kind's list. The stored
     /// text always begins with `apiVersion`, `kind` and `metadata`, in that order.
     pub fn parse(text: &str, api_version: &str, kind: &str) -> Result<Self> {
-        let malformed = || Error::unavailable(Reason::ServerError, format!("the server sent a malformed {kind}"));
-        let fields = JsonFields::of(text).ok_or_else(malformed)?;
-        let meta = fields.get("metadata").and_then(JsonFields::of).ok_or_else(malformed)?;
+        Self::from_fields(serde_json::from_str(text).map_err(|_| malformed(kind))?, api_version, kind)
+    }
 
-        let mut out = String::with_capacity(text.len() + 64);
+    /// As [`parse`](Self::parse), for an object that was split while the JSON around it was parsed.
+    pub fn from_fields(split: ObjectFields, api_version: &str, kind: &str) -> Result<Self> {
+        let fields = split.others;
+        let meta = split.metadata.ok_or_else(|| malformed(kind))?;
+
+        let size: usize = fields.0.iter().chain(&meta.0).map(|(name, value)| name.len() + value.len() + 4).sum();
+        let mut out = String::with_capacity(size + api_version.len() + kind.len() + 64);
         out.push('{');
         for (name, default) in [("apiVersion", api_version), ("kind", kind)] {
             json::push_name(&mut out, name);
@@ -99,7 +109,7 @@ impl Object {
         push_except(&mut out, &meta, &["managedFields"]);
         out.push('}');
         let metadata = u32::try_from(start).and_then(|start| Ok(start..u32::try_from(out.len())?));
-        push_except(&mut out, &fields, &["apiVersion", "kind", "metadata"]);
+        push_except(&mut out, &fields, &["apiVersion", "kind"]);
         out.push('}');
 
         let field = |name| meta.get(name).and_then(as_text).unwrap_or_default();
@@ -107,15 +117,16 @@ impl Object {
             name: ObjectName::new(&field("namespace"), &field("name")),
             version: field("resourceVersion").parse().unwrap_or(0),
             text: Text::Plain(out.as_str().into()),
-            metadata: metadata.map_err(|_| malformed())?,
-            ownership: meta.get("managedFields").and_then(|managed| Ownership::of(&out, managed)).map(Box::new),
+            metadata: metadata.map_err(|_| malformed(kind))?,
+            ownership: meta.get("managedFields").and_then(|managed| Ownership::of(&out, managed)),
+            kept_spans: Mutex::default(),
         })
     }
 
-    /// Makes the object smaller, and each read of it a microsecond slower.
+    /// Makes the object smaller, and each read of it a microsecond slower. `watch_bytes` is the size of its watch.
     #[must_use]
-    pub fn compressed(mut self, compressor: &mut Compressor) -> Self {
-        compressor.compress(&mut self.text);
+    pub fn compressed(mut self, compressor: &mut Compressor, watch_bytes: usize) -> Self {
+        compressor.compress(&mut self.text, watch_bytes);
         self
     }
 
@@ -213,6 +224,10 @@ impl Object {
     pub fn from_value(value: &serde_json::Value) -> Arc<Self> {
         Arc::new(Self::parse(&value.to_string(), "v1", "Thing").unwrap())
     }
+}
+
+fn malformed(kind: &str) -> Error {
+    Error::unavailable(Reason::ServerError, format!("the server sent a malformed {kind}"))
 }
 
 /// Appends all fields but the skipped ones to a JSON object under construction.

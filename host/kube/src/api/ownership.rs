@@ -11,10 +11,12 @@
 //! The cache drops `managedFields`, and keeps only the hashes that these proofs need.
 
 use std::collections::{BTreeMap, HashMap};
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher};
+use std::sync::{Arc, LazyLock, Weak};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use parking_lot::RwLock;
+use foldhash::quality::RandomState;
+use parking_lot::{Mutex, RwLock};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
@@ -89,16 +91,41 @@ pub struct Ownership {
     appliers: Option<Box<[Applier]>>,
 }
 
+/// Several times the writes that are in flight to a large fleet.
+const RECENT_SLOTS: usize = 1024;
+
+/// What was worked out lately, by a hash of the object. An applied object arrives twice: as the reply to the write, and
+/// as a watch event.
+static RECENT: LazyLock<Recent> = LazyLock::new(|| Recent {
+    hasher: RandomState::default(),
+    slots: (0..RECENT_SLOTS).map(|_| Slot::default()).collect(),
+});
+
+struct Recent {
+    hasher: RandomState,
+    slots: Vec<Slot>,
+}
+
+/// It is weak, so that it keeps nothing which is charged to nobody.
+type Slot = Mutex<Option<(u64, Weak<Ownership>)>>;
+
 impl Ownership {
     /// Works it out from an object's JSON and that of its `managedFields`. None if no plugin has applied the object.
-    pub fn of(object: &str, managed_fields: &str) -> Option<Self> {
+    pub fn of(object: &str, managed_fields: &str) -> Option<Arc<Self>> {
         // Most objects end here, without being parsed.
         let may_name_a_plugin = managed_fields.contains(PLUGIN_MANAGER_PREFIX)
             || ADOPTED_MANAGERS.read().iter().any(|adopted| managed_fields.contains(adopted));
         if !may_name_a_plugin || !managed_fields.contains("\"Apply\"") {
             return None;
         }
-        Some(Self { appliers: read_appliers(object, managed_fields) })
+        let hash = RECENT.hasher.hash_one((object, managed_fields));
+        let slot = &RECENT.slots[hash as usize % RECENT_SLOTS];
+        let known = slot.lock().as_ref().filter(|(known, _)| *known == hash).and_then(|(_, known)| known.upgrade());
+        known.or_else(|| {
+            let ownership = Arc::new(Self { appliers: read_appliers(object, managed_fields) });
+            *slot.lock() = Some((hash, Arc::downgrade(&ownership)));
+            Some(ownership)
+        })
     }
 
     pub fn fields(&self, manager: &str, subresource: &str) -> Option<&OwnedFields> {
@@ -292,12 +319,24 @@ mod tests {
     const MANAGER: &str = "oarlock/test";
 
     /// An object with this `spec`, in which the plugin owns `ours` and somebody else `theirs`.
-    fn ownership(spec: Value, ours: &Value, theirs: Value) -> Ownership {
+    fn ownership(spec: Value, ours: &Value, theirs: Value) -> Arc<Ownership> {
         let managed = json!([
             {"manager": MANAGER, "operation": "Apply", "fieldsV1": {"f:spec": ours}},
             {"manager": "kubectl", "operation": "Update", "fieldsV1": {"f:spec": theirs}},
         ]);
         Ownership::of(&json!({"spec": spec}).to_string(), &managed.to_string()).unwrap()
+    }
+
+    #[test]
+    fn only_the_same_text_shares_what_was_worked_out() {
+        let ours = json!({"f:shared": {}});
+        let of = |value: u32| ownership(json!({"shared": value}), &ours, json!({}));
+        let held: Vec<_> = (0..3 * RECENT_SLOTS as u32).map(of).collect();
+        let digests: std::collections::HashSet<_> =
+            held.iter().map(|ownership| ownership.fields(MANAGER, "").unwrap().scalars).collect();
+        assert_eq!(digests.len(), held.len());
+        // Another test may take the slot in between, but not every time.
+        assert!((0..10).any(|value| Arc::ptr_eq(&of(value), &of(value))));
     }
 
     fn is_unchanged(before: &Ownership, after: &Ownership) -> bool {
@@ -335,7 +374,7 @@ mod tests {
         let body = json!({"metadata": {"name": "n"}});
         let unreadable = Ownership::of("{}", r#"{"oarlock/test": "Apply"}"#);
         assert!(Ownership::is_exactly(None, MANAGER, "", &body));
-        assert!(!Ownership::is_exactly(unreadable.as_ref(), MANAGER, "", &body));
+        assert!(!Ownership::is_exactly(unreadable.as_deref(), MANAGER, "", &body));
     }
 
     #[test]

@@ -30,6 +30,17 @@ impl<'a> Cursor<'a> {
         Self { text, at: 0 }
     }
 
+    /// How many bytes it has stepped over.
+    pub fn position(&self) -> usize {
+        self.at
+    }
+
+    /// Steps over any separators, and returns the position of the name or the value that follows.
+    pub fn next_position(&mut self) -> usize {
+        self.peek();
+        self.at
+    }
+
     /// Steps into the next value if that is an object, and returns whether it did.
     pub fn enter(&mut self) -> bool {
         let is_object = self.peek() == Some(b'{');
@@ -37,10 +48,10 @@ impl<'a> Cursor<'a> {
         is_object
     }
 
-    /// Steps over the name of the next field, and returns it both unescaped and as written, with its quotes.
+    /// Steps over the name of the next field, and returns it unescaped.
     ///
     /// At the end of the object, it steps out and returns `None`.
-    pub fn name(&mut self) -> Option<(Cow<'a, str>, &'a str)> {
+    pub fn name(&mut self) -> Option<Cow<'a, str>> {
         let first = self.peek()?;
         let start = self.at;
         self.at += 1;
@@ -49,8 +60,7 @@ impl<'a> Cursor<'a> {
         }
         let has_escapes = self.skip_string();
         let written = self.text.get(start..self.at)?;
-        let name = if has_escapes { as_text(written)? } else { written.get(1..written.len() - 1)?.into() };
-        Some((name, written))
+        if has_escapes { as_text(written) } else { written.get(1..written.len() - 1).map(Into::into) }
     }
 
     /// Steps over the next value, and returns its text.
@@ -80,7 +90,7 @@ impl<'a> Cursor<'a> {
             if !self.enter() {
                 return None;
             }
-            while self.name()?.0 != wanted.as_ref() {
+            while self.name()? != wanted.as_ref() {
                 self.value();
             }
         }
@@ -108,7 +118,7 @@ impl<'a> Cursor<'a> {
         if !self.enter() {
             return false;
         }
-        while let Some((key, _)) = self.name() {
+        while let Some(key) = self.name() {
             // The key `tls` must not hide `tls.crt`.
             if let Some(below) = after_key(path, &key)
                 && (below.is_empty() || matches!(self.peek(), Some(b'{' | b'[')))
@@ -149,7 +159,7 @@ impl<'a> Cursor<'a> {
     fn skip_string(&mut self) -> bool {
         let bytes = self.text.as_bytes();
         let mut has_escapes = false;
-        while let Some(found) = bytes.get(self.at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        while let Some(found) = bytes.get(self.at..).and_then(find_quote_or_backslash) {
             self.at += found + 1;
             if bytes[self.at - 1] == b'"' {
                 return has_escapes;
@@ -161,6 +171,26 @@ impl<'a> Cursor<'a> {
         self.at = bytes.len();
         has_escapes
     }
+}
+
+/// Finds the first `"` or `\`, eight bytes at a time. Most strings end before a call to `memchr` would have paid off.
+#[inline]
+fn find_quote_or_backslash(bytes: &[u8]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 0xFF;
+    // The lowest bit that this sets is in the first byte that equals `wanted`.
+    let marks = |word: u64, wanted: u8| {
+        let differences = word ^ (ONES * u64::from(wanted));
+        differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+    };
+    let (words, rest) = bytes.as_chunks::<8>();
+    for (number, &word) in words.iter().enumerate() {
+        let word = u64::from_le_bytes(word);
+        let found = marks(word, b'"') | marks(word, b'\\');
+        if found != 0 {
+            return Some(number * 8 + found.trailing_zeros() as usize / 8);
+        }
+    }
+    rest.iter().position(|byte| matches!(byte, b'"' | b'\\')).map(|found| words.len() * 8 + found)
 }
 
 /// The position in a list that a name of digits stands for.

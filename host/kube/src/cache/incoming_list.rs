@@ -46,7 +46,7 @@ impl<'a> IncomingList<'a> {
             unchanged
         } else {
             self.reservation.grow(object.size())?;
-            Arc::new(object.compressed(self.compressor))
+            Arc::new(object.compressed(self.compressor, self.bytes))
         };
         self.objects.insert(object.name.clone(), object);
         Ok(())

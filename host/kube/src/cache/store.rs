@@ -235,7 +235,8 @@ impl Store {
     ) -> Result<()> {
         let (name, version) = (object.name.clone(), object.version);
         let is_kept = !is_deleted && self.spec.retains(&object);
-        let new = if is_kept { Some(Arc::new(object.compressed(compressor))) } else { None };
+        let watch_bytes = self.read().bytes();
+        let new = if is_kept { Some(Arc::new(object.compressed(compressor, watch_bytes))) } else { None };
         self.put(&name, new, version, pacer).await?;
         self.status.send_modify(|_| {});
         Ok(())

@@ -17,7 +17,7 @@ use super::contents::WatchStatus;
 use super::incoming_list::IncomingList;
 use super::list_parser::MAX_OBJECT_BYTES;
 use super::store::{MAX_LAG, RetainFilter, Store};
-use crate::api::{ApiResource, Compressor, FieldPath, RequestPath};
+use crate::api::{ApiResource, Compressor, FieldPath, Object, ObjectFields, RequestPath};
 use crate::clusters::{ApiRequest, Caller, Cluster, error_from_status};
 use crate::read_buffer::ReadBuffer;
 
@@ -40,10 +40,16 @@ const HTTP1_SILENCE: Duration = Duration::from_secs(25);
 
 /// One line of a watch's response.
 #[derive(Deserialize)]
-struct Event<'a> {
+struct Event<'a, T> {
     r#type: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+    object: T,
+}
+
+impl<'a, T: Deserialize<'a>> Event<'a, T> {
+    fn parse(line: &'a [u8]) -> Result<Self> {
+        let event = str::from_utf8(line).ok().and_then(|line| serde_json::from_str(line).ok());
+        event.ok_or_else(|| Error::unavailable(Reason::ServerError, "the server sent a malformed watch event"))
+    }
 }
 
 /// Keeps a store current until the task is cancelled. After a panic the store fails its reads, and is listed anew.
@@ -131,6 +137,8 @@ struct Watcher<'a> {
 
 impl Watcher<'_> {
     /// Syncs the store and applies events until the watch ends.
+    ///
+    /// Requests are boxed, so that the future of a running watch does not include the memory that they need.
     async fn list_and_watch(&mut self) -> Result<()> {
         let Store { cluster, resource, spec, .. } = self.store;
         let api_resource = cluster.discover(resource).await?;
@@ -152,13 +160,12 @@ impl Watcher<'_> {
         }
         // After an etcd restore the server's versions are lower, and a watch from ours would skip events silently.
         if let Some(ours) = self.resume_from.as_ref().and_then(|version| version.parse::<u64>().ok())
-            && reader.current_version(&path).await?.parse().is_ok_and(|theirs: u64| theirs < ours)
+            && Box::pin(reader.current_version(&path)).await?.parse().is_ok_and(|theirs: u64| theirs < ours)
         {
             self.resume_from = None;
         }
         let version = match self.resume_from.clone() {
             Some(version) => version,
-            // Boxed, so that the future of a running watch does not include the memory that a list needs.
             None => Box::pin(self.list(&reader, &path, &api_resource)).await?,
         };
         self.watch(&reader, path.with("resourceVersion", version)).await
@@ -230,7 +237,7 @@ impl Watcher<'_> {
         let seconds = fastrand::u64(300..600);
         let path = path.with("watch", "true").with("allowWatchBookmarks", "true");
         let request = ApiRequest::get(path.with("timeoutSeconds", seconds.to_string()));
-        let stream = reader.cluster.open(&request, None, Instant::now() + Cluster::TIMEOUT).await?;
+        let stream = Box::pin(reader.cluster.open(&request, None, Instant::now() + Cluster::TIMEOUT)).await?;
         let is_pinged = stream.response.version() == http::Version::HTTP_2;
         let max_silence = if is_pinged { Duration::from_secs(seconds) + Cluster::TIMEOUT } else { HTTP1_SILENCE };
         // Holding this keeps the watch counted among its connection's open streams.
@@ -268,12 +275,11 @@ impl Watcher<'_> {
     /// Applies one watch event to the store, and notes where to resume. Fails on an `ERROR` event or a full quota.
     async fn apply(&mut self, reader: &ApiReader<'_>, line: &[u8]) -> Result<()> {
         self.pacer.spend(line.len() * (1 + reader.further_passes)).await;
-        let event: Event = serde_json::from_slice(line)
-            .map_err(|_| Error::unavailable(Reason::ServerError, "the server sent a malformed watch event"))?;
+        let event = Event::<ObjectFields>::parse(line)?;
         if event.r#type == "ERROR" {
-            return Err(error_from_status(None, event.object.get(), None));
+            return Err(error_from_status(None, Event::<&RawValue>::parse(line)?.object.get(), None));
         }
-        let object = reader.parse(event.object.get())?;
+        let object = Object::from_fields(event.object, reader.resource.api_version(), &reader.api_resource.kind)?;
         self.store.cluster.metrics.events.fetch_add(1, Relaxed);
         let version = object.version;
         let resume_from = if version == 0 {
