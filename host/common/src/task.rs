@@ -17,6 +17,12 @@ pub fn spawn_essential(work: impl Future<Output = ()> + Send + 'static) -> JoinH
     tokio::spawn(work_or_fail(work))
 }
 
+/// As [`spawn_essential`], for a task that ends when `stop` is cancelled, as each watch's and each member's does.
+pub fn spawn_until_cancelled(stop: CancellationToken, work: impl Future<Output = ()> + Send + 'static) {
+    // Boxed, because each `async fn` that it is passed to would make room for it twice.
+    spawn_essential(stop.run_until_cancelled_owned(Box::pin(work)).map(drop));
+}
+
 /// Starts a task on which nothing else depends, such as one connection. If it panics, that is only logged.
 pub fn spawn_expendable(work: impl Future<Output = ()> + Send + 'static) {
     tokio::spawn(work);

@@ -84,7 +84,7 @@ impl<S: StatusStore> Connector<S> {
     ///
     /// The outer loop starts a watch each time that the member refers to another Secret. The inner loop runs when the
     /// Secret, the policy, the held shards or a drain's progress change, after a health probe, and when a renewal or a
-    /// retry is due.
+    /// retry is due. Its steps are boxed, so that a member at rest does not hold the memory that they need.
     pub async fn run(
         mut self,
         mut secret_refs: watch::Receiver<SecretRef>,
@@ -100,9 +100,9 @@ impl<S: StatusStore> Connector<S> {
             let mut changes = watch.changes();
             loop {
                 changes.mark_unchanged();
-                self.read_secret(&watch, &secret_ref).await;
+                Box::pin(self.read_secret(&watch, &secret_ref)).await;
                 let drain = drains.borrow_and_update().clone();
-                let is_stored = self.publish(drain).await;
+                let is_stored = Box::pin(self.publish(drain)).await;
                 let retry_at = if is_stored { None } else { Some(Instant::now() + RETRY) };
                 tokio::select! {
                     changed = secret_refs.changed() => if changed.is_ok() { break } else { return },
@@ -115,7 +115,7 @@ impl<S: StatusStore> Connector<S> {
                     Some(_) = async {
                         let cluster = self.cluster.as_ref()?;
                         cluster.until_probe_is_due().await;
-                        Some(cluster.probe().await)
+                        Some(Box::pin(cluster.probe()).await)
                     } => {}
                 }
             }

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use futures::FutureExt;
 use http::Method;
 use oarlock_common::{Error, ErrorClass, Owner, Quota, Reason, Result, task};
 use oarlock_kube::api::{Object, ObjectName, RequestPath, Resource, check_dns_label, check_segment};
@@ -170,7 +169,7 @@ impl MemberRegistry {
             let (sender, receiver) = watch::channel(secret_ref.clone());
             let (drain, drains) = watch::channel(None);
             let connector = Connector::new(self.context.clone(), self.clone(), name, object.uid().into(), stop.clone());
-            task::spawn_essential(stop.clone().run_until_cancelled_owned(connector.run(receiver, drains)).map(drop));
+            task::spawn_until_cancelled(stop.clone(), connector.run(receiver, drains));
             Followed { object: object.clone(), secret_ref: sender, drain, _stop: stop.drop_guard() }
         });
         followed.object = object.clone();

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use futures::FutureExt;
 use oarlock_common::{ErrorClass, Owner, Result, task};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -195,7 +194,7 @@ impl Cache {
         let entry = watches.entry(spec).or_insert_with_key(|spec| {
             let store = Arc::new(Store::new(cluster.clone(), resource.clone(), spec.clone(), self.observer.clone()));
             let stop = cluster.closed.child_token();
-            task::spawn_essential(stop.clone().run_until_cancelled_owned(watcher::run(store.clone())).map(drop));
+            task::spawn_until_cancelled(stop.clone(), watcher::run(store.clone()));
             WatchEntry { watch: Arc::new(Watch { store, _stop: stop.drop_guard() }), last_used: Instant::now() }
         });
         entry.last_used = Instant::now();

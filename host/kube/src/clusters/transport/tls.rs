@@ -7,6 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper_rustls::builderstates::WantsProtocols1;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use rustls::ClientConfig;
+use rustls::client::Resumption;
 use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
@@ -15,6 +16,10 @@ use x509_parser::parse_x509_certificate;
 
 use super::server_certificate::{Authorities, ServerVerifier};
 use crate::clusters::kubeconfig::Context;
+
+/// How many TLS sessions are kept for resuming: eight each for a server and its proxy. The default makes room for 32
+/// servers.
+const SESSIONS: usize = 16;
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
 /// The authorities of this machine, for kubeconfigs that name none.
@@ -42,13 +47,14 @@ impl Settings {
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
-        let config = match &user.client_certificate_data {
+        let mut config = match &user.client_certificate_data {
             Some(certificate) => {
                 let key = user.client_key_data.as_deref().context("its client certificate has no `client-key-data`")?;
                 builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity(certificate, key)?)))
             }
             None => builder.with_no_client_auth(),
         };
+        config.resumption = Resumption::in_memory_sessions(SESSIONS);
         let server_name = cluster.tls_server_name.clone().map(ServerName::try_from).transpose();
         Ok(Self { config, server_name: server_name.context("`tls-server-name` is not a host name")? })
     }
