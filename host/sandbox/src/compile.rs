@@ -55,6 +55,8 @@ pub(crate) async fn in_child(bytes: &[u8], code: CompiledCode, limits: CompileLi
     // This path still works after an upgrade has replaced the program's file.
     let mut command = child::command("/proc/self/exe");
     command.args([SUBCOMMAND, &limits.memory.0.to_string()]).arg(output.path()).env_clear();
+    // The allocator would make a gigabyte writable at once, and the limit on memory counts all that is writable.
+    command.env("MIMALLOC_ARENA_EAGER_COMMIT", "0");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let running = async {
         let mut child = command.spawn()?;

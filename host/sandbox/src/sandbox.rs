@@ -24,9 +24,11 @@ const MAX_TABLE_ELEMENTS: usize = 200_000;
 const MAX_INSTANCE_BYTES: usize = 8 << 20;
 /// How many idle instances in the pool stay set up for the plugin that last used them.
 const WARM_INSTANCES: u32 = 16;
-/// The most that an idle instance keeps resident of each memory and table. The pool keeps that for as many instances as
-/// have ever run at once, and gives none of it back.
-const RESIDENT_BYTES: usize = 64 << 10;
+/// The most that an idle instance keeps resident of each memory. The pool keeps that for as many instances as have ever
+/// run at once, and gives none of it back. It covers the stack, the data and the heap of a usual reconcile in Rust.
+const RESIDENT_MEMORY_BYTES: usize = 192 << 10;
+/// Likewise of each table.
+const RESIDENT_TABLE_BYTES: usize = 64 << 10;
 /// Likewise of each stack. Otherwise a stack keeps all that its deepest call ever touched.
 const RESIDENT_STACK_BYTES: usize = 32 << 10;
 
@@ -60,8 +62,8 @@ impl Sandbox {
         // Resetting just the pages that an instance wrote is quicker than faulting them in again.
         if PoolingAllocationConfig::is_pagemap_scan_available() {
             pool.pagemap_scan(Enabled::Auto)
-                .linear_memory_keep_resident(RESIDENT_BYTES)
-                .table_keep_resident(RESIDENT_BYTES);
+                .linear_memory_keep_resident(RESIDENT_MEMORY_BYTES)
+                .table_keep_resident(RESIDENT_TABLE_BYTES);
         }
         let mut config = engine_config();
         config.async_stack_zeroing(true).allocation_strategy(InstanceAllocationStrategy::Pooling(pool));
