@@ -20,11 +20,13 @@ CLIPPY := "$(TOOLS)/env/bin/cargo-clippy" clippy
 BIOME := biome check --error-on-warnings --indent-style=space --line-width=120 host/cli/dashboard
 # PROFILE=quick halves the time of a build, and makes a slower host.
 PROFILE ?= release
+# Whether `make dist`, `make image` and `make bench` build the host as it is shipped. `OPTIMIZE=` spares that time.
+OPTIMIZE := $(filter release,$(PROFILE))
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --locked --profile $(PROFILE) --workspace $(CARGO_FLAGS)
 WASM := --locked --profile plugin --target wasm32-unknown-unknown
 MODULES := target/wasm32-unknown-unknown/plugin
-GO_NATIVE := bench/go sdk/go examples/dns-registrar examples/site-operator host/cli/importer
+GO_NATIVE := bench/go bench/go-operator bench/tally sdk/go examples/dns-registrar examples/site-operator host/cli/importer
 GO_WASM := bench/go-plugins sdk/go examples/namespace-baseline tests/plugins/conformance/go
 GO_MODULES := $(sort $(GO_NATIVE) $(GO_WASM)) sdk/controller-runtime tests/adapter tests/plugins/lagging-operator
 ADAPTER := oarlock.dev/sdk/controllerruntime
@@ -35,15 +37,22 @@ SHIPPED := remotecluster clusterstatus chaosmonitor
 plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 	for name in $(1); do dist/oarlock componentize $(MODULES)/$$(echo $$name | tr - _).wasm -o $(2)/$$name.wasm || exit; done
 
+# $(call install_host,BINARY). conda's linker names its own folder, which is gone wherever the binary is taken.
+install_host = install -D $(1) dist/oarlock && patchelf --remove-rpath dist/oarlock
+
 .NOTPARALLEL:
-.PHONY: build install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak soak-rollouts bench lint fmt tools examples clean
+.PHONY: build optimized install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak soak-rollouts bench bench-files lint fmt tools examples clean
 
 build: tools
 	$(CARGO) build $(NATIVE) --bins
-	install -D target/$(PROFILE)/oarlock dist/oarlock
-	@# conda's linker names its own folder, which is gone wherever the binary is taken.
-	patchelf --remove-rpath dist/oarlock
+	$(call install_host,target/$(PROFILE)/oarlock)
 	$(call plugins,$(SHIPPED),dist/plugins)
+
+optimized: build $(if $(OPTIMIZE),target/optimized/oarlock)
+	$(if $(OPTIMIZE),$(call install_host,target/optimized/oarlock))
+
+target/optimized/oarlock: target/release/oarlock | bench-files
+	scripts/build-optimized.sh $@
 
 examples: build $(addprefix target/plugins/,image-policy.wasm namespace-baseline.wasm dns-registrar.wasm site-operator.wasm)
 	$(call plugins,copier placement secret-fanout,target/plugins)
@@ -73,12 +82,12 @@ PREFIX := /usr/local
 install: build
 	scripts/install.sh "$(DESTDIR)$(PREFIX)"
 
-dist: build
+dist: optimized
 	name=oarlock-$$(dist/oarlock --version | cut -d ' ' -f 2)-linux-$(ARCH) && rm -rf target/$$name && \
 	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name.tar.gz $$name
 
 # It needs buildah and mmdebstrap. BASE=IMAGE starts from that image instead, and needs only buildah.
-image: build
+image: optimized
 	scripts/build-image.sh dist/oarlock-image.tar $(BASE)
 
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
@@ -91,7 +100,8 @@ demo: build
 
 # TEST=WORD runs only the tests with that word in their name.
 # OARLOCK_UPSTREAM_CRDS=FOLDER runs the plugins' tests on the real CRDs, as docs/development.md describes.
-test: examples dist $(SNAPSHOTS) .tools/older/.installed $(if $(KUBERNETES),.tools/kubernetes-$(KUBERNETES)/.installed)
+test: examples $(SNAPSHOTS) .tools/older/.installed $(if $(KUBERNETES),.tools/kubernetes-$(KUBERNETES)/.installed)
+	$(MAKE) dist OPTIMIZE=
 	$(call plugins,sample puppet conformance,target/plugins)
 	$(if $(TEST),,$(MAKE) test-sdks)
 	$(CARGO) test $(NATIVE) --no-fail-fast $(TEST)
@@ -109,7 +119,8 @@ test-sdks: tools
 	pytest -q -p no:cacheprovider sdk/python
 
 # The tests that need system packages, which .ci/run lists.
-test-system: image
+test-system:
+	$(MAKE) image OPTIMIZE=
 	$(MAKE) test TEST="--test e2e -- --ignored --skip imported_operator::"
 
 # The end-to-end tests on another version of Kubernetes. The default is the oldest that is supported.
@@ -144,12 +155,17 @@ soak-rollouts:
 	OARLOCK_SOAK_ROLLOUTS=$(ROLLOUTS) $(MAKE) test TEST="--test e2e rollouts_keep_their_promises"
 
 # BENCH=--quick only shows that it works. BENCH=--help lists the other options.
-bench: build target/plugins/site-operator.wasm
-	$(call plugins,workloads,target/plugins)
-	for plugin in plain typed; do dist/oarlock build bench/go-plugins/$$plugin -o target/plugins || exit; done
-	go -C bench/go build -ldflags=-s -o "$(CURDIR)/target/bench/controller-runtime" .
-	$(CARGO) build $(NATIVE) --example oarlock-bench --example bench-kube-rs
+bench: bench-files optimized
 	target/$(PROFILE)/examples/oarlock-bench $(BENCH)
+
+bench-files: build target/plugins/site-operator.wasm
+	$(call plugins,workloads copier,target/plugins)
+	for plugin in plain typed; do dist/oarlock build bench/go-plugins/$$plugin -o target/plugins || exit; done
+	dist/oarlock build bench/go-plugins/rollup -o target/plugins/rollup-go.wasm
+	dist/oarlock build bench/python-plugin -o target/plugins/rollup-python.wasm
+	go -C bench/go build -ldflags=-s -o "$(CURDIR)/target/bench/controller-runtime" .
+	go -C bench/go-operator build -ldflags=-s -o "$(CURDIR)/target/bench/site-operator-multicluster" .
+	$(CARGO) build $(NATIVE) --example oarlock-bench --example bench-kube-rs
 
 lint: tools
 	$(FMT) --all --check
@@ -165,6 +181,7 @@ lint: tools
 	ruff format --no-cache --check . && ruff check --no-cache .
 	rm -rf target/bindings && componentize-py -q -d wit -w admitting-plugin bindings target/bindings
 	$(MYPY) sdk/python/oarlock examples/image-policy/plugin.py && $(MYPY) host/cli/templates/python/plugin.py
+	$(MYPY) bench/python-plugin/plugin.py
 	$(BIOME)
 
 fmt: tools

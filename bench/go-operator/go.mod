@@ -79,4 +79,5 @@ require (
 replace (
 	example.com/site-operator => ../../examples/site-operator
 	oarlock.dev/bench => ../go
+	oarlock.dev/bench/tally => ../tally
 )

@@ -1,17 +1,18 @@
-//! Prepares and starts each contestant, and measures its CPU time and memory.
+//! Prepares the files and the commands of each contestant.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use oarlock_localfleet::{Process, Server, free_port, run, until, until_within};
-use rustix::process::Signal;
+use oarlock_localfleet::{Process, Server, free_port, run, until_within};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::results::WorkloadResults;
 use crate::usage;
 
 pub const OARLOCK: &str = "dist/oarlock";
@@ -20,148 +21,193 @@ const GO: &str = "target/bench/controller-runtime";
 const KUBE_RS: &str = "bench-kube-rs";
 
 // An implementation that the benchmark measures.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum, serde::Serialize, serde::Deserialize)]
 pub enum Contestant {
     Oarlock,
     Go,
     KubeRs,
     /// Oarlock with its history turned off
     NoHistory,
+    /// Oarlock with the roll-up as a Go plugin
+    GoPlugin,
+    /// Oarlock with the roll-up as a Python plugin
+    PythonPlugin,
+    /// Go with a cache of only the fields that it reads
+    TrimmedGo,
+    /// Go with a worker for each member
+    WideGo,
     /// All the small reconcilers in one Go process
-    #[value(skip)]
     OneGoProcess,
     /// A Go process for each small reconciler, all sharing the pages of one binary
-    #[value(skip)]
     OneGoBinary,
-    /// Go with a worker for each member
-    #[value(skip)]
-    WideGo,
+    /// The operator's own program, once for each member, all sharing the pages of one binary
+    GoForEachCluster,
 }
 
 impl Contestant {
-    /// The three that every workload compares, in the order of the report's columns.
+    /// The three that most workloads compare.
     pub const PEERS: [Self; 3] = [Self::Oarlock, Self::Go, Self::KubeRs];
 
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Oarlock => "Oarlock",
-            Self::Go => "controller-runtime",
-            Self::KubeRs => "kube-rs",
-            Self::NoHistory => "Oarlock, no history",
-            Self::OneGoProcess => "one Go process",
-            Self::OneGoBinary => "one Go binary",
-            Self::WideGo => "controller-runtime, a worker for each member",
-        }
+    pub fn is_oarlock(self) -> bool {
+        matches!(self, Self::Oarlock | Self::NoHistory | Self::GoPlugin | Self::PythonPlugin)
+    }
+
+    /// Whether it is a peer of ours in Go, which collects its garbage when it gets SIGUSR1.
+    pub fn collects_on_signal(self) -> bool {
+        matches!(self, Self::Go | Self::TrimmedGo | Self::WideGo | Self::OneGoProcess | Self::OneGoBinary)
     }
 }
 
-/// One reconciler: a plugin for Oarlock, and the arguments of a process for the others.
+/// One reconciler: a plugin for Oarlock, and a process for the others.
+#[derive(Default)]
 pub struct Job {
     pub plugin: Vec<u8>,
+    /// The program in Go.
+    pub program: &'static str,
     pub arguments: Vec<String>,
+    pub environment: &'static [(&'static str, &'static str)],
+    /// The process's own kubeconfig, in place of the hub's.
+    pub kubeconfig: Option<String>,
 }
 
 impl Job {
-    /// The job of the roll-up workload, whose plugin is `clusterstatus`.
-    pub fn rollup() -> Result<Self> {
-        Ok(Self { plugin: built("dist/plugins/clusterstatus.wasm")?, arguments: vec!["rollup".into()] })
+    /// A job with the plugin in this file, and these arguments for the peers.
+    pub fn new(plugin: &str, arguments: &[&str]) -> Result<Self> {
+        Ok(Self {
+            plugin: fs::read(plugin).with_context(|| format!("{plugin} is missing: run `make bench`"))?,
+            program: GO,
+            arguments: arguments.iter().map(|&argument| argument.into()).collect(),
+            ..Self::default()
+        })
     }
 
     /// A job with the workloads' plugin under this name, which makes it a different file with its own compiled code.
     pub fn named(name: &str, arguments: &[&str]) -> Result<Self> {
-        const MARKER: &[u8] = b"<workload>";
-        let mut plugin = built("target/plugins/workloads.wasm")?;
-        let place =
-            plugin.windows(MARKER.len()).position(|bytes| bytes == MARKER).context("no marker in the plugin")?;
+        let mut job = Self::new("target/plugins/workloads.wasm", arguments)?;
+        let place = memchr::memmem::find(&job.plugin, b"<workload>").context("no marker in the plugin")?;
         let padded = format!("{name:16}");
-        plugin[place..place + padded.len()].copy_from_slice(padded.as_bytes());
-        Ok(Self { plugin, arguments: arguments.iter().map(|&argument| argument.into()).collect() })
+        job.plugin[place..place + padded.len()].copy_from_slice(padded.as_bytes());
+        Ok(job)
     }
-}
-
-/// Reads a file that `make bench` builds.
-pub fn built(path: &str) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("{path} is missing: run the benchmark with `make bench`"))
 }
 
 /// A contestant's files and commands, ready to start.
 pub struct PreparedContestant {
-    contestant: Contestant,
+    pub contestant: Contestant,
     commands: Vec<Command>,
-    /// The seconds and the peak MiB that Oarlock took to be ready with an empty state directory.
-    first_start: Option<[f64; 2]>,
+    /// Set if this preparation had Oarlock compile its plugins.
+    pub first_start: Option<FirstStart>,
     pub metrics_port: Option<u16>,
+    /// Oarlock's plugin directory, which later turns use too.
+    pub plugins: PathBuf,
     folder: TempDir,
+}
+
+/// What Oarlock took to be ready with an empty state directory.
+#[derive(Clone, Copy)]
+pub struct FirstStart {
+    pub seconds: f64,
+    pub peak_mebibytes: f64,
+}
+
+/// By the digest of some plugins, a folder with them and with Oarlock's state directory after a first start.
+///
+/// Later turns start from a copy of that state. It holds only for the same plugin directory, so they share that.
+static COMPILED: Mutex<BTreeMap<Vec<u8>, TempDir>> = Mutex::new(BTreeMap::new());
+
+/// Removes the compiled plugins that turns have shared.
+pub fn forget_compiled() {
+    COMPILED.lock().clear();
 }
 
 impl PreparedContestant {
     /// Writes the files that the contestant needs for these jobs. For Oarlock it also compiles the plugins.
     pub fn new(contestant: Contestant, kubeconfig: &str, jobs: &[Job]) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
         let mut prepared = Self {
             contestant,
             commands: Vec::new(),
             first_start: None,
             metrics_port: None,
-            folder: tempfile::tempdir()?,
+            plugins: PathBuf::new(),
+            folder,
         };
-        let folder = prepared.folder.path().to_owned();
-        fs::write(folder.join("kubeconfig"), kubeconfig)?;
-        let command = |program: &Path| {
-            let mut command = Command::new(std::path::absolute(program)?);
-            command.current_dir(&folder).env_clear().env("KUBECONFIG", "kubeconfig");
-            anyhow::Ok(command)
-        };
-        if let Contestant::Oarlock | Contestant::NoHistory = contestant {
-            let host = |metrics_port: u16| {
-                let mut host = command(OARLOCK.as_ref())?;
-                host.args(["run", "--plugins=plugins", "--state-dir=state", "--config=config.yaml"]);
-                host.args([
-                    format!("--metrics-port={metrics_port}"),
-                    format!("--admin-address=127.0.0.1:{}", free_port()?),
-                ]);
-                anyhow::Ok(host)
-            };
-            prepared.commands.push(host(*prepared.metrics_port.insert(free_port()?))?);
-            prepared.configure(&if contestant == Contestant::NoHistory { json!({"history": 0}) } else { json!({}) })?;
-            for (number, job) in jobs.iter().enumerate() {
-                drop_file(&folder.join(format!("plugins/{number}.wasm")), &job.plugin)?;
-            }
-            // Like its peers, it is compiled before the clock starts: by a first start that runs no plugin.
-            let started = Instant::now();
-            let mut first =
-                Process::start(host(free_port()?)?.arg("--enable-controllers=-*"), &folder.join("first.log"))?;
-            let mut peak = 0f64;
-            until_within(Duration::from_secs(600), "the plugins to compile", || {
-                first.check_running()?;
-                peak = peak.max(usage::with_children(&[first.id()]).into_iter().map(usage::peak_mebibytes).sum());
-                Ok(fs::read_to_string(&first.log)?.contains(r#""message":"ready""#).then_some(()))
-            })?;
-            prepared.first_start = Some([started.elapsed().as_secs_f64(), peak]);
+        fs::write(prepared.path("kubeconfig"), kubeconfig)?;
+        if contestant.is_oarlock() {
+            prepared.prepare_host(jobs)?;
         } else {
-            for (number, job) in jobs.iter().enumerate() {
-                // Each job runs its own copy of the binary, because different plugins share no pages either.
-                let own =
-                    folder.join(format!("program-{}", if contestant == Contestant::OneGoBinary { 0 } else { number }));
-                if !own.exists() {
-                    let kube_rs = std::env::current_exe()?.with_file_name(KUBE_RS);
-                    fs::copy(if contestant == Contestant::KubeRs { kube_rs } else { GO.into() }, &own)?;
-                    fs::File::open(&own)?.sync_all()?;
-                }
-                let mut process = command(&own)?;
-                process.args(&job.arguments);
-                prepared.commands.push(process);
-            }
+            prepared.prepare_processes(jobs)?;
         }
         Ok(prepared)
     }
 
-    /// Records the time and the peak memory of Oarlock's first start. The other contestants have none.
-    pub fn note_first_start(&self, results: &mut WorkloadResults) {
-        for (figure, value) in
-            ["first start s", "first start MiB"].into_iter().zip(self.first_start.into_iter().flatten())
-        {
-            results.note(self.contestant, figure, value);
+    fn command(&self, program: &Path) -> Result<Command> {
+        let mut command = Command::new(std::path::absolute(program)?);
+        command.current_dir(self.folder.path()).env_clear().env("KUBECONFIG", "kubeconfig");
+        Ok(command)
+    }
+
+    fn host_command(&self, metrics_port: u16) -> Result<Command> {
+        let mut host = self.command(OARLOCK.as_ref())?;
+        host.args(["run", "--state-dir=state", "--config=config.yaml", "--plugins"]).arg(&self.plugins);
+        host.args([format!("--metrics-port={metrics_port}"), format!("--admin-address=127.0.0.1:{}", free_port()?)]);
+        Ok(host)
+    }
+
+    fn prepare_host(&mut self, jobs: &[Job]) -> Result<()> {
+        let digest = jobs.iter().fold(Sha256::new(), |digest, job| digest.chain_update(&job.plugin)).finalize();
+        let mut compiled = COMPILED.lock();
+        let shared = compiled.entry(digest.to_vec()).or_insert(tempfile::tempdir()?).path();
+        self.plugins = shared.join("plugins");
+        let metrics_port = *self.metrics_port.insert(free_port()?);
+        self.commands.push(self.host_command(metrics_port)?);
+        self.configure(&if self.contestant == Contestant::NoHistory { json!({"history": 0}) } else { json!({}) })?;
+        if self.plugins.exists() {
+            return copy_state(shared, self.folder.path());
         }
+        for (number, job) in jobs.iter().enumerate() {
+            drop_file(&self.plugins.join(format!("{number}.wasm")), &job.plugin)?;
+        }
+        self.first_start = Some(self.compile()?);
+        copy_state(self.folder.path(), shared)
+    }
+
+    /// Like its peers, Oarlock is compiled before the clock starts: by a first start that runs no plugin.
+    fn compile(&self) -> Result<FirstStart> {
+        let started = Instant::now();
+        let mut command = self.host_command(free_port()?)?;
+        let mut host = Process::start(command.arg("--enable-controllers=-*"), &self.path("first.log"))?;
+        let mut peak = 0f64;
+        until_within(Duration::from_secs(600), "the plugins to compile", || {
+            host.check_running()?;
+            peak = peak.max(usage::with_children(&[host.id()]).into_iter().map(usage::peak_mebibytes).sum());
+            Ok(fs::read_to_string(&host.log)?.contains(r#""message":"ready""#).then_some(()))
+        })?;
+        Ok(FirstStart { seconds: started.elapsed().as_secs_f64(), peak_mebibytes: peak })
+    }
+
+    fn prepare_processes(&mut self, jobs: &[Job]) -> Result<()> {
+        let kube_rs = std::env::current_exe()?.with_file_name(KUBE_RS);
+        let shares_binary = matches!(self.contestant, Contestant::OneGoBinary | Contestant::GoForEachCluster);
+        for (number, job) in jobs.iter().enumerate() {
+            // Each job runs its own copy of the binary, because different plugins share no pages either.
+            let own = self.path(&format!("program-{}", if shares_binary { 0 } else { number }));
+            if !own.exists() {
+                fs::copy(if self.contestant == Contestant::KubeRs { &kube_rs } else { Path::new(job.program) }, &own)?;
+                fs::File::open(&own)?.sync_all()?;
+            }
+            let mut process = self.command(&own)?;
+            // The old etcd cannot serve a streaming list, so trying one would only cost Go time.
+            process.env("KUBE_FEATURE_WatchListClient", "false");
+            process.args(&job.arguments).envs(job.environment.iter().copied());
+            if let Some(kubeconfig) = &job.kubeconfig {
+                let path = self.path(&format!("kubeconfig-{number}"));
+                fs::write(&path, kubeconfig)?;
+                process.env("KUBECONFIG", path);
+            }
+            self.commands.push(process);
+        }
+        Ok(())
     }
 
     pub fn path(&self, part: &str) -> PathBuf {
@@ -173,12 +219,20 @@ impl PreparedContestant {
         Ok(fs::write(self.path("config.yaml"), config.to_string())?)
     }
 
-    pub fn start(mut self) -> Result<Running> {
+    /// Adds a flag to each command.
+    pub fn add_flag(&mut self, flag: &str) {
+        self.commands.iter_mut().for_each(|command| _ = command.arg(flag));
+    }
+
+    pub fn start_processes(&mut self) -> Result<Vec<Process>> {
         let folder = self.folder.path();
         let start = |(number, command)| Process::start(command, &folder.join(format!("{number}.log")));
-        let processes = self.commands.iter_mut().enumerate().map(start).collect::<Result<_>>()?;
-        Ok(Running { processes, sampled_peak: 0.0, prepared: self })
+        self.commands.iter_mut().enumerate().map(start).collect()
     }
+}
+
+fn copy_state(from: &Path, to: &Path) -> Result<()> {
+    run(Command::new("cp").arg("-a").arg(from.join("state")).arg(to), "").map(drop)
 }
 
 /// Installs Oarlock's CRDs beforehand, as its Helm chart does, so that its first turn is like its others.
@@ -194,63 +248,4 @@ pub fn drop_file(path: &Path, bytes: &[u8]) -> Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     fs::write(&hidden, bytes)?;
     Ok(fs::rename(hidden, path)?)
-}
-
-/// A contestant's running processes. Each measurement is the sum over them and their children.
-pub struct Running {
-    processes: Vec<Process>,
-    sampled_peak: f64,
-    pub prepared: PreparedContestant,
-}
-
-impl Running {
-    /// Fails if a process has ended. It also samples the memory, so that the peak includes short-lived children.
-    pub fn check(&mut self) -> Result<()> {
-        self.sampled_peak = self.sampled_peak.max(self.family().into_iter().map(usage::resident_mebibytes).sum());
-        self.processes.iter_mut().try_for_each(Process::check_running)
-    }
-
-    /// Has Go collect and return the garbage of its start, so that its steady memory is not overstated.
-    pub fn settle(&mut self) -> Result<()> {
-        if matches!(
-            self.prepared.contestant,
-            Contestant::Go | Contestant::OneGoProcess | Contestant::OneGoBinary | Contestant::WideGo
-        ) {
-            for process in &mut self.processes {
-                process.signal(Signal::USR1)?;
-                until("a collection", || {
-                    Ok(fs::read_to_string(&process.log)?.contains("garbage collected").then_some(()))
-                })?;
-            }
-        }
-        Ok(())
-    }
-
-    pub fn cpu_milliseconds(&self) -> Result<f64> {
-        self.family().into_iter().map(|id| Ok(usage::cpu_seconds(id)? * 1e3)).sum()
-    }
-
-    /// The proportional set size, in which a page that processes share is divided between them.
-    pub fn mebibytes(&self) -> f64 {
-        self.family().into_iter().map(usage::proportional_mebibytes).sum()
-    }
-
-    pub fn resident_mebibytes(&self) -> f64 {
-        self.family().into_iter().map(usage::resident_mebibytes).sum()
-    }
-
-    pub fn peak_mebibytes(&self) -> f64 {
-        self.sampled_peak.max(self.family().into_iter().map(usage::peak_mebibytes).sum())
-    }
-
-    /// Resets the peak memory, so that it covers only what follows.
-    pub fn forget_peak(&mut self) -> Result<()> {
-        self.sampled_peak = 0.0;
-        self.family().into_iter().try_for_each(usage::forget_peak)
-    }
-
-    /// The IDs of the processes and all their descendants.
-    fn family(&self) -> Vec<u32> {
-        usage::with_children(&self.processes.iter().map(Process::id).collect::<Vec<_>>())
-    }
 }

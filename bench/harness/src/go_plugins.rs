@@ -1,68 +1,53 @@
 //! The workload of Go plugins at rest: what a reconcile costs that writes nothing, and what each plugin costs to load.
 
-use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use oarlock_localfleet::{Client, Fleet, Server, until_within};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::contestant::{Job, PreparedContestant, Running, built, install_crds};
+use crate::contestant::{Job, PreparedContestant, install_crds};
 use crate::results::{Results, WorkloadResults};
-use crate::{Contestant, Plan};
+use crate::running::Running;
+use crate::{Contestant, Plan, sites};
 
 /// Each plugin's file, which also names its samples, and its label.
 pub const PLUGINS: [(&str, &str); 3] =
     [("plain", "Go plugin"), ("typed", "Go plugin with `k8s.io/api`"), ("site-operator", "Imported operator")];
 const NAMESPACE: &str = "/api/v1/namespaces/default";
-const SITES: &str = "/apis/sites.example.com/v1/namespaces/default/sites";
 const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn run(plan: &Plan, results: &mut Results) -> Result<()> {
     let [hub] = Fleet::start()?.add(["hub"])?;
     install_crds(&hub)?;
-    let crds = "examples/site-operator/config/crd/bases";
-    hub.kubectl(&["create", "-f", crds], "")?;
-    hub.kubectl(&["wait", "--for=condition=Established", "-f", crds], "")?;
+    sites::install_crds(&hub)?;
     let names = Vec::from_iter((0..plan.size(50, 2)).map(|number| format!("site-{number}")));
     for name in &names {
-        add_site(&hub, name)?;
+        sites::add(&hub, "default", name)?;
     }
     // The operator alone takes a minute to compile.
     for (name, _) in &PLUGINS[..plan.size(3, 2)] {
-        measure(plan, &mut results.for_workload(name), &hub, name, &names)?;
+        measure(plan, &mut results.for_workload(name, &plan.output), &hub, name, &names)?;
     }
     Ok(())
 }
 
-/// Adds a ConfigMap and a Site of it. The Site counts as registered, so that the operator calls no registrar.
-fn add_site(hub: &Server, name: &str) -> Result<()> {
-    let files = json!({"metadata": {"name": name, "labels": {"round": ""}}, "data": {"index.html": "x".repeat(2000)}});
-    hub.create(&format!("{NAMESPACE}/configmaps"), &files)?;
-    let spec = json!({"content": name, "hostname": name, "replicas": 1});
-    hub.create(
-        SITES,
-        &json!({"apiVersion": "sites.example.com/v1", "kind": "Site", "metadata": {"name": name}, "spec": spec}),
-    )?;
-    hub.patch(&format!("{SITES}/{name}/status"), &json!({"status": {"kubernetesVersion": "any"}})).map(drop)
-}
-
 fn measure(plan: &Plan, results: &mut WorkloadResults, hub: &Server, plugin: &str, names: &[String]) -> Result<()> {
-    let job = Job { plugin: built(&format!("target/plugins/{plugin}.wasm"))?, arguments: Vec::new() };
+    let job = Job::new(&format!("target/plugins/{plugin}.wasm"), &[])?;
     results.note(Contestant::Oarlock, "file MB", job.plugin.len() as f64 / 1e6);
     let prepared = PreparedContestant::new(Contestant::Oarlock, &hub.kubeconfig(), &[job])?;
-    prepared.note_first_start(results);
+    results.note_first_start(&prepared);
     let mut running = prepared.start()?;
     let is_operator = plugin == "site-operator";
     if is_operator {
-        let is_served = |site: &Value| site["status"]["backups"] == 1;
-        until_within(PATIENCE, "the Sites", || Ok(hub.list(SITES)?.iter().all(is_served).then_some(())))?;
+        sites::until_served(hub, "default")?;
     }
     // A Site's reconcile is woken through its Service, which takes a run of the handler too.
     let (collection, runs_each) = if is_operator { ("services", 2.0) } else { ("configmaps", 1.0) };
     let edits = plan.size(10, 1);
     for round in 0..plan.rounds {
-        let (mut runs, cpu) = (until_at_rest(&mut running, names.len() as f64)?, running.cpu_milliseconds()?);
+        let mut runs = until_at_rest(&mut running, names.len() as f64)?;
+        let before = running.work()?;
         for edit in 0..edits {
             for name in names {
                 let labels = json!({"round": format!("{plugin}-{round}-{edit}")});
@@ -70,8 +55,8 @@ fn measure(plan: &Plan, results: &mut WorkloadResults, hub: &Server, plugin: &st
             }
             runs = until_at_rest(&mut running, runs + runs_each * names.len() as f64)?;
         }
-        results.note(Contestant::Oarlock, "CPU ms", (running.cpu_milliseconds()? - cpu) / (edits * names.len()) as f64);
-        results.note(Contestant::Oarlock, "steady MiB", running.mebibytes());
+        results.note_work(&running, before, edits * names.len())?;
+        results.note_memory(&running);
     }
     Ok(())
 }
@@ -89,5 +74,5 @@ fn until_at_rest(running: &mut Running, least: f64) -> Result<f64> {
         let runs = sum("oarlock_reconciles_total");
         Ok((runs >= least && sum("oarlock_queue_depth") == 0.0).then_some(runs))
     })
-    .with_context(|| fs::read_to_string(running.prepared.path("0.log")).unwrap_or_default())
+    .with_context(|| running.log())
 }

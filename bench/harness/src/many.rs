@@ -7,8 +7,10 @@ use anyhow::{Result, ensure};
 use oarlock_localfleet::{Fleet, Server};
 use serde_json::{Value, json};
 
-use crate::contestant::{Job, OARLOCK, PreparedContestant, Running, drop_file, install_crds};
+use crate::Contestant::{Go, KubeRs, Oarlock, OneGoBinary, OneGoProcess};
+use crate::contestant::{Job, OARLOCK, PreparedContestant, drop_file, install_crds};
 use crate::results::{WorkloadResults, digits};
+use crate::running::Running;
 use crate::stopwatch::{Stopwatch, longest};
 use crate::{Contestant, Plan, workers, writes};
 
@@ -20,13 +22,11 @@ const VALUE_BYTES: usize = 64;
 /// Measures every contestant with `count` reconcilers. Go is also measured with one binary, and in one process.
 pub fn run(plan: &Plan, results: &mut WorkloadResults, count: usize) -> Result<()> {
     let hub = start_hub()?;
-    for contestant in plan.turns(&Contestant::PEERS) {
-        let jobs = (0..count).map(|number| job(number, 1)).collect::<Result<Vec<_>>>()?;
-        take_turn(plan, results, &hub, contestant, &jobs, count)?;
-        if contestant == Contestant::Go {
-            take_turn(plan, results, &hub, Contestant::OneGoBinary, &jobs, count)?;
-            take_turn(plan, results, &hub, Contestant::OneGoProcess, &[job(0, count)?], count)?;
-        }
+    let separate = (0..count).map(|number| job(number, 1)).collect::<Result<Vec<_>>>()?;
+    let together = [job(0, count)?];
+    for contestant in plan.turns(&[Oarlock, Go, KubeRs, OneGoBinary, OneGoProcess]) {
+        let jobs = if contestant == OneGoProcess { &together[..] } else { &separate };
+        take_turn(plan, results, &hub, contestant, jobs, count)?;
     }
     Ok(())
 }
@@ -36,7 +36,7 @@ pub fn check_workers(plan: &Plan) -> Result<()> {
     let hub = start_hub()?;
     add_objects(&hub, 0, workers::KEYS)?;
     let proxies = [hub.proxy()?];
-    for contestant in plan.peers() {
+    for contestant in plan.chosen(&Contestant::PEERS) {
         let prepared = PreparedContestant::new(contestant, &hub.kubeconfig_through(&proxies[0]), &[job(0, 1)?])?;
         workers::check(contestant, prepared, &proxies, "configmaps")?;
     }
@@ -81,7 +81,7 @@ fn take_turn(
         (0..count).map(|number| add_objects(hub, number, OBJECTS_EACH)).collect::<Result<Vec<_>>>()?.concat();
     let prepared = PreparedContestant::new(contestant, &hub.kubeconfig(), jobs)?;
     let mut stopwatch = Stopwatch::default();
-    prepared.note_first_start(results);
+    results.note_first_start(&prepared);
     stopwatch.follow(hub, MAPS, "/metadata/annotations/weight")?;
     let count_writes = || writes::count(&[hub], &[]);
     let writes_before = count_writes()?;
@@ -90,10 +90,10 @@ fn take_turn(
     running.settle()?;
     results.note(contestant, "writes", count_writes()? - writes_before);
     results.note(contestant, "writes at rest", writes::at_rest(plan.size(3, 0), &[hub])?);
-    results.note(contestant, "steady MiB", running.mebibytes());
+    results.note_memory(&running);
     let maps = hub.list(MAPS)?.into_iter().map(|map| json!([map["metadata"]["annotations"], map["data"]]));
     results.check_end_state(contestant, maps.collect())?;
-    if contestant == Contestant::Oarlock {
+    if contestant == Oarlock {
         drop_one_more(results, hub, &mut running, &stopwatch, count)?;
     }
     Ok(())
@@ -110,18 +110,18 @@ fn drop_one_more(
     number: usize,
 ) -> Result<()> {
     let plugin = job(number, 1)?.plugin;
-    let path = running.prepared.path("plugins/new.wasm");
+    let path = running.prepared.plugins.join("new.wasm");
     stopwatch.time(&add_objects(hub, number, OBJECTS_EACH)?, || drop_file(&path, &plugin))?;
     let first = stopwatch.finish(|| running.check())?.into_iter().min().unwrap_or_default();
-    results.note(Contestant::Oarlock, "first write s", first.as_secs_f64());
+    results.note(Oarlock, "first write s", first.as_secs_f64());
 
     let mut compiler = Command::new(OARLOCK);
     compiler
         .args(["compile", &u32::MAX.to_string()])
         .arg(running.prepared.path("compiled"))
-        .stdin(std::fs::File::open(path)?);
+        .stdin(std::fs::File::open(&path)?);
     let started = Instant::now();
     ensure!(compiler.status()?.success(), "the plugin does not compile");
-    results.note(Contestant::Oarlock, "compile s", started.elapsed().as_secs_f64());
-    Ok(())
+    results.note(Oarlock, "compile s", started.elapsed().as_secs_f64());
+    Ok(std::fs::remove_file(path)?)
 }

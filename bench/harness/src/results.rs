@@ -1,29 +1,36 @@
 //! Collects the samples of one run, and computes their statistics.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::Contestant;
+use crate::contestant::{Contestant, PreparedContestant};
+use crate::running::{Running, Work};
 
 /// All samples of a run, by workload, figure and contestant. Each round adds one.
-#[derive(Default, Serialize)]
-pub struct Results(BTreeMap<String, BTreeMap<&'static str, BTreeMap<Contestant, Vec<f64>>>>);
+#[derive(Default, Serialize, Deserialize)]
+pub struct Results(BTreeMap<String, BTreeMap<String, BTreeMap<Contestant, Vec<f64>>>>);
 
 /// Records one workload's samples in the run's [`Results`], and compares its contestants' end states.
 pub struct WorkloadResults<'a> {
     results: &'a mut Results,
     workload: &'a str,
+    /// Where the contestants' logs go.
+    folder: PathBuf,
     end_state: Option<(Contestant, Vec<Value>)>,
 }
 
 impl Results {
-    pub fn for_workload<'a>(&'a mut self, workload: &'a str) -> WorkloadResults<'a> {
-        WorkloadResults { results: self, workload, end_state: None }
+    /// Starts a workload's samples anew. Its logs go into a folder in `output`.
+    pub fn for_workload<'a>(&'a mut self, workload: &'a str, output: &Path) -> WorkloadResults<'a> {
+        self.0.remove(workload);
+        WorkloadResults { results: self, workload, folder: output.join("logs"), end_state: None }
     }
 
     pub fn samples(&self, workload: &str, figure: &str, contestant: Contestant) -> Vec<f64> {
@@ -35,25 +42,49 @@ impl Results {
 impl WorkloadResults<'_> {
     /// Records one sample, and prints it as progress.
     pub fn note(&mut self, contestant: Contestant, figure: &'static str, value: f64) {
-        eprintln!("{:<13} {:<18} {figure:<22} {value:>10.3}", self.workload, contestant.name());
+        eprintln!("{:<16} {:<16} {figure:<22} {value:>10.3}", self.workload, format!("{contestant:?}"));
         let figures = self.results.0.entry(self.workload.into()).or_default();
-        figures.entry(figure).or_default().entry(contestant).or_default().push(value);
+        figures.entry(figure.into()).or_default().entry(contestant).or_default().push(value);
     }
 
-    /// Records the median and the 99th percentile of these latencies.
-    pub fn note_latencies(&mut self, contestant: Contestant, latencies: &[Duration]) {
-        self.note(contestant, "p50 ms", percentile(latencies, 0.5));
-        self.note(contestant, "p99 ms", percentile(latencies, 0.99));
+    /// Records what a contestant has spent on each of this many changes since `before`.
+    pub fn note_work(&mut self, running: &Running, before: Work, changes: usize) -> Result<()> {
+        let now = running.work()?;
+        let each = |spent: f64| spent / changes as f64;
+        self.note(running.contestant(), "CPU ms", each(now.cpu_milliseconds - before.cpu_milliseconds));
+        self.note(running.contestant(), "context switches", each(now.context_switches - before.context_switches));
+        Ok(())
+    }
+
+    pub fn note_memory(&mut self, running: &Running) {
+        self.note(running.contestant(), "steady MiB", running.mebibytes());
+        self.note(running.contestant(), "anonymous MiB", running.anonymous_mebibytes());
+        self.note(running.contestant(), "peak MiB", running.peak_mebibytes());
+    }
+
+    /// Records the time and the peak memory of Oarlock's first start, if this turn had one.
+    pub fn note_first_start(&mut self, prepared: &PreparedContestant) {
+        if let Some(first_start) = prepared.first_start {
+            self.note(prepared.contestant, "first start s", first_start.seconds);
+            self.note(prepared.contestant, "first start MiB", first_start.peak_mebibytes);
+        }
+    }
+
+    /// Keeps the log of a contestant's latest turn, so that anybody can check that it ran well.
+    pub fn keep_log(&self, running: &Running) -> Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        Ok(fs::write(self.folder.join(format!("{}-{:?}.log", self.workload, running.contestant())), running.log())?)
     }
 
     /// Fails unless every turn ends with the objects that the first one did.
     pub fn check_end_state(&mut self, contestant: Contestant, objects: Vec<Value>) -> Result<()> {
         let (first, expected) = self.end_state.get_or_insert_with(|| (contestant, objects.clone()));
-        let ours = contestant.name();
-        let theirs = first.name();
-        ensure!(!objects.is_empty() && objects.len() == expected.len(), "{ours} left other objects than {theirs}");
+        ensure!(
+            !objects.is_empty() && objects.len() == expected.len(),
+            "{contestant:?} left other objects than {first:?}"
+        );
         for (object, expected) in objects.iter().zip(expected) {
-            ensure!(object == expected, "{ours} left\n{object}\nwhere {theirs} left\n{expected}");
+            ensure!(object == expected, "{contestant:?} left\n{object}\nwhere {first:?} left\n{expected}");
         }
         Ok(())
     }
@@ -94,7 +125,7 @@ mod tests {
     #[test]
     fn another_end_state_fails_the_run() {
         let mut results = Results::default();
-        let mut figures = results.for_workload("any");
+        let mut figures = results.for_workload("any", Path::new(""));
         figures.check_end_state(Contestant::Oarlock, vec![json!(1)]).unwrap();
         figures.check_end_state(Contestant::Go, vec![json!(1)]).unwrap();
         assert!(figures.check_end_state(Contestant::KubeRs, vec![json!(2)]).is_err());

@@ -11,10 +11,8 @@ const TICKS_PER_SECOND: f64 = 100.0;
 pub fn with_children(roots: &[u32]) -> Vec<u32> {
     let mut all = roots.to_vec();
     let mut next = 0;
-    while let Some(id) = all.get(next) {
-        let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
-        let lists: Vec<_> =
-            threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect();
+    while let Some(&id) = all.get(next) {
+        let lists = of_each_thread(id, "children");
         all.extend(lists.iter().flat_map(|list| list.split_whitespace()).filter_map(|child| child.parse::<u32>().ok()));
         next += 1;
     }
@@ -29,9 +27,25 @@ pub fn cpu_seconds(id: u32) -> Result<f64> {
     Ok(ticks / TICKS_PER_SECOND)
 }
 
+/// How often the process's present threads have given up a core, by their own will or not.
+pub fn context_switches(id: u32) -> f64 {
+    let count = |line: &str| line.split_once("ctxt_switches:")?.1.trim().parse::<f64>().ok();
+    of_each_thread(id, "status").iter().flat_map(|status| status.lines()).filter_map(count).sum()
+}
+
+/// Reads one file of each of a process's threads.
+fn of_each_thread(id: u32, file: &str) -> Vec<String> {
+    let threads = fs::read_dir(format!("/proc/{id}/task")).into_iter().flatten().flatten();
+    threads.filter_map(|thread| fs::read_to_string(thread.path().join(file)).ok()).collect()
+}
+
 /// Resident memory, with each page that processes share divided between them.
 pub fn proportional_mebibytes(id: u32) -> f64 {
     mebibytes(id, "smaps_rollup", "Pss:")
+}
+
+pub fn anonymous_mebibytes(id: u32) -> f64 {
+    mebibytes(id, "smaps_rollup", "Pss_Anon:")
 }
 
 pub fn resident_mebibytes(id: u32) -> f64 {

@@ -33,7 +33,7 @@ pub fn check(
         proxy.intercept(move |seen| if is_held(seen) { Action::Hold(Gate::new()) } else { Action::Pass });
     }
     let held_writes = || proxies.iter().map(|proxy| proxy.requests(is_held).len()).sum::<usize>();
-    let mismatch = || format!("{} runs {} workers on {resource}, not {WORKERS}", contestant.name(), held_writes());
+    let mismatch = || format!("{contestant:?} runs {} workers on {resource}, not {WORKERS}", held_writes());
 
     let mut running = prepared.start()?;
     until_within(START_TIMEOUT, "every worker to write", || {
@@ -43,6 +43,6 @@ pub fn check(
     .with_context(mismatch)?;
     std::thread::sleep(SURPLUS_WAIT);
     ensure!(held_writes() == WORKERS, mismatch());
-    eprintln!("{} runs {WORKERS} workers on {resource}", contestant.name());
+    eprintln!("{contestant:?} runs {WORKERS} workers on {resource}");
     Ok(())
 }

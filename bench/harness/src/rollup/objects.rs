@@ -1,5 +1,6 @@
 //! Rancher Fleet objects of the usual shape and size, the same in every run.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use crate::results::digits;
@@ -7,7 +8,7 @@ use crate::results::digits;
 pub const API_VERSION: &str = "fleet.cattle.io/v1alpha1";
 pub const WORKSPACE: &str = "fleet-default";
 pub const GIT_REPOS: usize = 5;
-pub const BUNDLES: [&str; 20] = [
+const BUNDLES: [&str; 20] = [
     "cert-manager",
     "checkout",
     "coredns",
@@ -30,9 +31,22 @@ pub const BUNDLES: [&str; 20] = [
     "velero",
 ];
 
+/// How much is random in a deployment that has a random value. In base64 that is a kilobyte, as a certificate is.
+const RANDOM_BYTES: usize = 768;
+
+/// The name of the bundle at this position among a Cluster's.
+pub fn bundle(position: usize) -> String {
+    let name = BUNDLES[position % BUNDLES.len()];
+    if position < BUNDLES.len() { name.into() } else { format!("{name}-{}", position / BUNDLES.len()) }
+}
+
+fn random(seed: &str) -> fastrand::Rng {
+    fastrand::Rng::with_seed(u64::from_str_radix(&digits(seed, 15), 16).unwrap_or_default())
+}
+
 /// A timestamp within one month that looks random, and depends only on the seed.
 fn time(seed: &str) -> String {
-    let mut random = fastrand::Rng::with_seed(u64::from_str_radix(&digits(seed, 15), 16).unwrap_or_default());
+    let mut random = random(seed);
     format!("2026-03-{:02}T{:02}:{:02}:{:02}Z", random.u8(1..29), random.u8(..24), random.u8(..60), random.u8(..60))
 }
 
@@ -47,6 +61,10 @@ fn object(kind: &str, namespace: &str, name: &str, labels: Value) -> Value {
 
 pub fn cluster_name(cluster: usize) -> String {
     format!("store-{cluster:05}")
+}
+
+pub fn cluster_number(name: &str) -> Option<usize> {
+    name.strip_prefix("store-")?.parse().ok()
 }
 
 pub fn namespace_name(cluster: usize) -> String {
@@ -96,9 +114,9 @@ fn deployment_id(cluster: usize, bundle: &str) -> String {
     format!("s-{}:{}", digits(bundle, 61), digits(format_args!("{bundle}{cluster}"), 64))
 }
 
-/// A Cluster's ready BundleDeployment for the bundle at this position in [`BUNDLES`].
-pub fn deployment(cluster: usize, position: usize) -> Value {
-    let bundle = BUNDLES[position];
+/// A Cluster's ready BundleDeployment for the bundle at this position.
+pub fn deployment(cluster: usize, position: usize, has_random_value: bool) -> Value {
+    let bundle = &bundle(position);
     let labels = json!({
         "fleet.cattle.io/bundle-name": bundle, "fleet.cattle.io/bundle-namespace": WORKSPACE,
         "fleet.cattle.io/cluster": cluster_name(cluster), "fleet.cattle.io/cluster-namespace": WORKSPACE,
@@ -113,6 +131,11 @@ pub fn deployment(cluster: usize, position: usize) -> Value {
     let id = deployment_id(cluster, bundle);
     object["spec"] =
         json!({"deploymentID": id, "stagedDeploymentID": id, "options": options, "stagedOptions": options});
+    if has_random_value {
+        let mut bytes = [0; RANDOM_BYTES];
+        random(&id).fill(&mut bytes);
+        object["spec"]["options"]["helm"]["values"]["certificate"] = BASE64_STANDARD.encode(bytes).into();
+    }
     object["status"] = readiness(cluster, position, true);
     let created = time(&id);
     let resources = [("apps/v1", "Deployment"), ("v1", "Service"), ("v1", "ConfigMap")].map(|(api_version, kind)| {
@@ -129,7 +152,7 @@ pub fn deployment(cluster: usize, position: usize) -> Value {
 
 /// The status that an agent writes when a workload stops being ready, or is ready again.
 pub fn readiness(cluster: usize, position: usize, is_ready: bool) -> Value {
-    let bundle = BUNDLES[position];
+    let bundle = bundle(position);
     let updated = time(&format!("{cluster}{bundle}{is_ready}"));
     let conditions = ["Installed", "Deployed", "Monitored", "Ready"].map(|kind| {
         json!({"type": kind, "status": if is_ready || kind != "Ready" { "True" } else { "False" }, "lastUpdateTime": updated})
