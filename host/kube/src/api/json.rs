@@ -1,6 +1,7 @@
 //! Reads and writes JSON text without building a tree of it.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt;
 
 use oarlock_common::{Error, Result};
@@ -136,28 +137,25 @@ pub fn push_name(out: &mut String, name: &str) {
     }
 }
 
-/// Whether valid JSON stands for this value. It reads no further than to the first difference.
+/// Whether valid JSON stands for this value. It builds a tree of the JSON only if that looks the same.
 pub fn is_same_value(json: &str, value: &Value) -> bool {
-    is_next_value(&mut Cursor::new(json), value)
+    looks_same(&mut Cursor::new(json), value) && parse_for_comparing(json).is_some_and(|found| found == *value)
 }
 
-fn is_next_value(cursor: &mut Cursor, value: &Value) -> bool {
+/// Compares the JSON at the cursor with a value, up to the first difference. It misses fields that the JSON lacks, and
+/// any difference in a list or a number.
+fn looks_same(cursor: &mut Cursor, value: &Value) -> bool {
     match value {
         Value::Object(fields) if cursor.enter() => {
-            let mut count = 0;
             while let Some(name) = cursor.name() {
-                if !fields.get(&*name).is_some_and(|field| is_next_value(cursor, field)) {
+                if !fields.get(&*name).is_some_and(|field| looks_same(cursor, field)) {
                     return false;
                 }
-                count += 1;
             }
-            count == fields.len()
+            true
         }
-        Value::String(text) => {
-            let json = cursor.value();
-            json.starts_with('"') && as_text(json).is_some_and(|found| found == **text)
-        }
-        _ => parse_for_comparing(cursor.value()).is_some_and(|found| found == *value),
+        Value::String(text) => as_text(cursor.value()).is_none_or(|found| found == **text),
+        _ => !cursor.value().is_empty(),
     }
 }
 
@@ -171,17 +169,18 @@ pub fn merge_changes_nothing(target: &str, patch: &Value) -> bool {
         return is_equal();
     }
     // Each field that the patch sets must be in the target already, and none that it removes with a null may be.
-    let mut missing = changes.values().filter(|change| !change.is_null()).count();
+    let mut missing =
+        BTreeSet::from_iter(changes.iter().filter(|(_, change)| !change.is_null()).map(|(name, _)| &**name));
     while let Some(name) = cursor.name() {
         match (cursor.value(), changes.get(&*name)) {
             (_, None) => {}
             (value, Some(change)) if !change.is_null() && merge_changes_nothing(value, change) => {
-                missing = missing.saturating_sub(1);
+                missing.remove(&*name);
             }
             _ => return false,
         }
     }
-    missing == 0
+    missing.is_empty()
 }
 
 /// Whether any map in the value has a null field. The server drops those from a merge patch, even inside a list.
@@ -234,6 +233,14 @@ mod tests {
         for (first, second) in values.iter().flat_map(|first| values.iter().map(move |second| (first, second))) {
             assert_eq!(is_same_value(&format!("{first:#}"), second), first == second, "{first} and {second}");
         }
+    }
+
+    /// The server keeps the text of some fields as it was sent, such as a ControllerRevision's `data`.
+    #[test]
+    fn a_repeated_field_does_not_stand_for_a_missing_one() {
+        let (stored, wanted) = (r#"{"a":1,"a":1}"#, json!({"a": 1, "b": 2}));
+        assert!(!is_same_value(stored, &wanted));
+        assert!(!merge_changes_nothing(stored, &wanted));
     }
 
     #[test]

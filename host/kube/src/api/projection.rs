@@ -306,6 +306,12 @@ mod tests {
     }
 
     #[test]
+    fn a_name_that_is_no_text_is_skipped() {
+        let object = Object::parse(r#"{"metadata":{},"data":{"\ud800":1,"a":2}}"#, "v1", "Thing").unwrap();
+        assert!(projection(&["data.a"]).of(&object).ends_with(r#""data":{"a":2}}"#));
+    }
+
+    #[test]
     fn a_field_that_is_included_later_is_shown() {
         let object = Object::from_value(&json!({"metadata": {"name": "n"}, "a": 1, "b": 2, "c": "x".repeat(2000)}));
         let mut fields = projection(&["a"]);

@@ -60,7 +60,9 @@ impl<'a> Cursor<'a> {
         }
         let has_escapes = self.skip_string();
         let written = self.text.get(start..self.at)?;
-        if has_escapes { as_text(written) } else { written.get(1..written.len() - 1).map(Into::into) }
+        // A name with half of a surrogate pair cannot be unescaped, and stays as it is written.
+        let unescaped = if has_escapes { as_text(written) } else { None };
+        unescaped.or_else(|| written.get(1..written.len() - 1).map(Into::into))
     }
 
     /// Steps over the next value, and returns its text.
