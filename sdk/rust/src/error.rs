@@ -196,3 +196,14 @@ pub(crate) fn decode<'a, T: serde::Deserialize<'a>>(json: &'a [u8], what: impl f
         Error::new(ErrorClass::Invalid, "Undecodable", format!("cannot decode {what} at `{field}`: {cause}"))
     })
 }
+
+/// As [`decode`], for an object whose name is not known. An error takes it from the JSON.
+pub(crate) fn decode_object<'a, T: serde::Deserialize<'a>>(json: &'a [u8], kind: &str) -> Result<T> {
+    decode(
+        json,
+        fmt::from_fn(|f| {
+            let any: serde_json::Value = crate::json::from_slice(json).unwrap_or_default();
+            write!(f, "{kind} {}", any["metadata"]["name"].as_str().unwrap_or_default())
+        }),
+    )
+}

@@ -2,12 +2,10 @@
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::bindings::objects;
-use crate::error::decode;
-use crate::json::from_slice;
+use crate::error::decode_object;
 use crate::{Result, Type};
 
 /// The objects of [`Api::items`](crate::Api::items).
@@ -55,11 +53,7 @@ pub(crate) fn decode_page<'a, T: Deserialize<'a>>(kind: Type, page: &'a [u8]) ->
     if let Ok(Ok(objects)) = str::from_utf8(page).map(serde_json::from_str::<Vec<T>>) {
         return objects.into_iter().map(Ok).collect();
     }
-    let decode_one = |object: &'a RawValue| {
-        let any: Value = from_slice(object.get().as_bytes())?;
-        let name = any["metadata"]["name"].as_str().unwrap_or_default();
-        decode(object.get().as_bytes(), format_args!("{} {name}", kind.kind))
-    };
+    let decode_one = |object: &'a RawValue| decode_object(object.get().as_bytes(), kind.kind);
     match serde_json::from_slice::<Vec<&RawValue>>(page) {
         Ok(objects) => objects.into_iter().map(decode_one).collect(),
         Err(error) => vec![Err(error.into())],

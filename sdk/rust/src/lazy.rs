@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use crate::Result;
-use crate::error::decode;
+use crate::error::decode_object;
 
 /// The JSON of a `T`, which has not been decoded yet. [`Api::lazy`](crate::Api::lazy) gives these.
 pub struct Lazy<T> {
@@ -19,7 +19,7 @@ pub struct Lazy<T> {
 impl<T: DeserializeOwned> Lazy<T> {
     /// Decodes the object.
     pub fn decode(&self) -> Result<T> {
-        decode(self.json.get().as_bytes(), "the reply")
+        decode_object(self.json.get().as_bytes(), "the object")
     }
 }
 
@@ -38,13 +38,16 @@ impl<T> fmt::Debug for Lazy<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use super::*;
+    use crate::error::decode;
 
     #[test]
     fn a_wrong_type_shows_only_when_it_is_decoded() {
         let right: Lazy<Vec<u8>> = decode(b"[1, 2]", "it").unwrap();
         assert_eq!(right.decode().unwrap(), [1, 2]);
-        let wrong: Lazy<Vec<u8>> = decode(br#"[1, "two"]"#, "it").unwrap();
-        assert!(wrong.decode().unwrap_err().to_string().contains("cannot decode the reply at `[1]`"));
+        let wrong: Lazy<BTreeMap<String, u8>> = decode(br#"{"metadata": {"name": "a"}}"#, "it").unwrap();
+        assert!(wrong.decode().unwrap_err().to_string().contains("cannot decode the object a at `metadata`"));
     }
 }

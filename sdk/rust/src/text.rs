@@ -1,6 +1,6 @@
 //! A string for types that borrow from a page.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::fmt;
 use std::ops::Deref;
 
@@ -21,6 +21,42 @@ impl Deref for Str<'_> {
     }
 }
 
+impl AsRef<str> for Str<'_> {
+    fn as_ref(&self) -> &str {
+        self
+    }
+}
+
+impl Borrow<str> for Str<'_> {
+    fn borrow(&self) -> &str {
+        self
+    }
+}
+
+impl PartialEq<str> for Str<'_> {
+    fn eq(&self, other: &str) -> bool {
+        **self == *other
+    }
+}
+
+impl PartialEq<&str> for Str<'_> {
+    fn eq(&self, other: &&str) -> bool {
+        **self == **other
+    }
+}
+
+impl<'a> From<&'a str> for Str<'a> {
+    fn from(text: &'a str) -> Self {
+        Self(text.into())
+    }
+}
+
+impl From<Str<'_>> for String {
+    fn from(text: Str<'_>) -> Self {
+        text.0.into_owned()
+    }
+}
+
 impl fmt::Display for Str<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -36,5 +72,11 @@ mod tests {
         let texts: Vec<Option<Str>> = serde_json::from_str(r#"["plain", "a \u003c b"]"#).unwrap();
         assert!(matches!(texts[0], Some(Str(Cow::Borrowed("plain")))));
         assert_eq!(texts[1].as_deref(), Some("a < b"));
+    }
+
+    #[test]
+    fn a_map_with_such_keys_is_read_by_str() {
+        let labels: std::collections::HashMap<Str, Str> = serde_json::from_str(r#"{"a\u0070p": "web"}"#).unwrap();
+        assert_eq!(labels["app"], "web");
     }
 }
