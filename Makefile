@@ -21,7 +21,8 @@ BIOME := biome check --error-on-warnings --indent-style=space --line-width=120 h
 # PROFILE=quick halves the time of a build, and makes a slower host.
 PROFILE ?= release
 # Whether `make dist`, `make image` and `make bench` build the host as it is shipped. `OPTIMIZE=` spares that time.
-OPTIMIZE := $(filter release,$(PROFILE))
+OPTIMIZE := $(if $(filter --quick --help,$(BENCH)),,$(filter release,$(PROFILE)))
+PACKAGE_SUFFIX := $(if $(OPTIMIZE),,-unoptimized)
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --locked --profile $(PROFILE) --workspace $(CARGO_FLAGS)
 WASM := --locked --profile plugin --target wasm32-unknown-unknown
@@ -40,6 +41,10 @@ plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 # $(call install_host,BINARY). conda's linker names its own folder, which is gone wherever the binary is taken.
 install_host = install -D $(1) dist/oarlock && patchelf --remove-rpath dist/oarlock
 
+# The run of which optimized builds gather their profile.
+TRAIN := target/release/examples/oarlock-bench --rounds 1 --no-faults --output target/training \
+	--workloads rollup-small,rollup-saturated,list-200,fanout-large,fanout-far
+
 .NOTPARALLEL:
 .PHONY: build optimized install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak soak-rollouts bench bench-files lint fmt tools examples clean
 
@@ -51,8 +56,8 @@ build: tools
 optimized: build $(if $(OPTIMIZE),target/optimized/oarlock)
 	$(if $(OPTIMIZE),$(call install_host,target/optimized/oarlock))
 
-target/optimized/oarlock: target/release/oarlock | bench-files
-	scripts/build-optimized.sh $@
+target/optimized/oarlock: target/release/oarlock scripts/build-optimized.sh Cargo.toml | bench-files
+	scripts/build-optimized.sh $@ $(TRAIN) --contestants oarlock,go-plugin
 
 examples: build $(addprefix target/plugins/,image-policy.wasm namespace-baseline.wasm dns-registrar.wasm site-operator.wasm)
 	$(call plugins,copier placement secret-fanout,target/plugins)
@@ -84,11 +89,11 @@ install: build
 
 dist: optimized
 	name=oarlock-$$(dist/oarlock --version | cut -d ' ' -f 2)-linux-$(ARCH) && rm -rf target/$$name && \
-	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name.tar.gz $$name
+	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name$(PACKAGE_SUFFIX).tar.gz $$name
 
 # It needs buildah and mmdebstrap. BASE=IMAGE starts from that image instead, and needs only buildah.
 image: optimized
-	scripts/build-image.sh dist/oarlock-image.tar $(BASE)
+	scripts/build-image.sh dist/oarlock-image$(PACKAGE_SUFFIX).tar $(BASE)
 
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
 demo: build
@@ -155,15 +160,24 @@ soak-rollouts:
 	OARLOCK_SOAK_ROLLOUTS=$(ROLLOUTS) $(MAKE) test TEST="--test e2e rollouts_keep_their_promises"
 
 # BENCH=--quick only shows that it works. BENCH=--help lists the other options.
-bench: bench-files optimized
+bench: bench-files optimized $(if $(OPTIMIZE),target/optimized/peer.pgo)
+	$(if $(OPTIMIZE),$(call build_peer,-pgo="$(CURDIR)/target/optimized/peer.pgo"))
 	target/$(PROFILE)/examples/oarlock-bench $(BENCH)
+
+# The Go peer is optimized with a profile of the same workloads as the host.
+target/optimized/peer.pgo: $(shell find bench/go bench/tally -name '*.go' -o -name go.sum) | bench-files
+	rm -rf target/peer-profiles && mkdir -p target/peer-profiles $(@D)
+	CPU_PROFILES="$(CURDIR)/target/peer-profiles" $(TRAIN) --contestants go,trimmed-go,wide-go
+	go tool pprof -proto -output $@ target/peer-profiles/*.pprof
+
+build_peer = go -C bench/go build $(1) -ldflags=-s -o "$(CURDIR)/target/bench/controller-runtime" .
 
 bench-files: build target/plugins/site-operator.wasm
 	$(call plugins,workloads copier,target/plugins)
 	for plugin in plain typed; do dist/oarlock build bench/go-plugins/$$plugin -o target/plugins || exit; done
 	dist/oarlock build bench/go-plugins/rollup -o target/plugins/rollup-go.wasm
 	dist/oarlock build bench/python-plugin -o target/plugins/rollup-python.wasm
-	go -C bench/go build -ldflags=-s -o "$(CURDIR)/target/bench/controller-runtime" .
+	$(call build_peer)
 	go -C bench/go-operator build -ldflags=-s -o "$(CURDIR)/target/bench/site-operator-multicluster" .
 	$(CARGO) build $(NATIVE) --example oarlock-bench --example bench-kube-rs
 

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/cluster"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 	metrics "sigs.k8s.io/controller-runtime/pkg/metrics/server"
@@ -39,9 +40,6 @@ func main() {
 }
 
 func run(ctx context.Context, backupsToKeep int) error {
-	if err := tuning.ListWithoutStreaming(); err != nil {
-		return err
-	}
 	scheme := runtime.NewScheme()
 	kinds := runtime.NewSchemeBuilder(corev1.AddToScheme, appsv1.AddToScheme, autoscalingv1.AddToScheme, sitesv1.AddToScheme)
 	if err := kinds.AddToScheme(scheme); err != nil {
@@ -51,6 +49,8 @@ func run(ctx context.Context, backupsToKeep int) error {
 		options.Scheme, options.MapperProvider = scheme, discoverOnce
 		// The copy on each read stays, because the reconcilers change what they read.
 		options.Cache.DefaultTransform = cache.TransformStripManagedFields()
+		// Reads wait for the controller's own writes, as in Oarlock. A stale Site would give a conflict.
+		options.Client.Cache = &client.CacheOptions{EnableReadYourWritesConsistency: new(true)}
 	}, cachedKinds()...)
 	options := ctrl.Options{Scheme: scheme, Metrics: metrics.Options{BindAddress: "127.0.0.1:0"}}
 	manager, err := mcmanager.New(tuning.Unthrottled(ctrl.GetConfigOrDie()), provider, options)

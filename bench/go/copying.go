@@ -62,9 +62,6 @@ func runCopying(ctx context.Context, rules copyRules, arguments []string) (err e
 			return err
 		}
 	}
-	if err := tuning.ListWithoutStreaming(); err != nil {
-		return err
-	}
 	provider := members.New(func(member multicluster.ClusterName, options *cluster.Options) {
 		options.Scheme, options.Cache, options.MapperProvider = scheme, rules.memberCache(member), fixedMapper
 	}, &corev1.ConfigMap{})

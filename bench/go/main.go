@@ -32,6 +32,11 @@ func main() {
 }
 
 func run(ctx context.Context, arguments []string) error {
+	stopProfile, err := tuning.ProfileCPU()
+	if err != nil {
+		return err
+	}
+	defer stopProfile()
 	if err := corev1.AddToScheme(scheme); err != nil {
 		return err
 	}

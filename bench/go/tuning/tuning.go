@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"runtime/pprof"
 	"syscall"
 
 	"k8s.io/client-go/rest"
@@ -20,11 +21,18 @@ func Unthrottled(config *rest.Config) *rest.Config {
 	return config
 }
 
-// ListWithoutStreaming makes informers start with a plain list. Call it before any client is made.
-//
-// Streaming saves nothing on a member's few objects, and with an old etcd it fails, at the cost of a round trip.
-func ListWithoutStreaming() error {
-	return os.Setenv("KUBE_FEATURE_WatchListClient", "false")
+// ProfileCPU writes a profile for Go's PGO into the folder that CPU_PROFILES names, if it names one. Call the result
+// before the program ends.
+func ProfileCPU() (stop func(), err error) {
+	folder := os.Getenv("CPU_PROFILES")
+	if folder == "" {
+		return func() {}, nil
+	}
+	file, err := os.CreateTemp(folder, "*.pprof")
+	if err != nil {
+		return nil, err
+	}
+	return pprof.StopCPUProfile, pprof.StartCPUProfile(file)
 }
 
 // CollectOnSignal lets the harness drop the garbage of the start, which Go would return only minutes later.

@@ -17,6 +17,8 @@ use crate::usage;
 
 pub const OARLOCK: &str = "dist/oarlock";
 const GO: &str = "target/bench/controller-runtime";
+/// The variable with which the Go peer gathers a profile for its optimized build.
+const CPU_PROFILES: &str = "CPU_PROFILES";
 /// It is built beside this program, with the same profile.
 const KUBE_RS: &str = "bench-kube-rs";
 
@@ -199,6 +201,7 @@ impl PreparedContestant {
             let mut process = self.command(&own)?;
             // The old etcd cannot serve a streaming list, so trying one would only cost Go time.
             process.env("KUBE_FEATURE_WatchListClient", "false");
+            process.envs(std::env::var_os(CPU_PROFILES).map(|folder| (CPU_PROFILES, folder)));
             process.args(&job.arguments).envs(job.environment.iter().copied());
             if let Some(kubeconfig) = &job.kubeconfig {
                 let path = self.path(&format!("kubeconfig-{number}"));
@@ -231,8 +234,9 @@ impl PreparedContestant {
     }
 }
 
+/// It links the files, because how much of a mapped file is resident depends on how it was written.
 fn copy_state(from: &Path, to: &Path) -> Result<()> {
-    run(Command::new("cp").arg("-a").arg(from.join("state")).arg(to), "").map(drop)
+    run(Command::new("cp").arg("-al").arg(from.join("state")).arg(to), "").map(drop)
 }
 
 /// Installs Oarlock's CRDs beforehand, as its Helm chart does, so that its first turn is like its others.

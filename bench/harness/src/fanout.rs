@@ -55,7 +55,6 @@ pub fn run_far(plan: &Plan, results: &mut WorkloadResults, members: usize) -> Re
         let (mut running, stopwatch, seconds) = testbed.cold_start(prepared)?;
         results.note(contestant, "cold start s", seconds);
         testbed.measure_edits(results, &mut running, &stopwatch)?;
-        results.note_memory(&running);
         results.keep_log(&running)?;
         testbed.check_copies(results, contestant)?;
     }
@@ -120,7 +119,6 @@ impl Testbed {
         }
         let mut running = stopwatch.time(&expect(0..self.members.count, 0), || prepared.start())?;
         let seconds = longest(&stopwatch.finish(|| running.check())?);
-        running.settle()?;
         Ok((running, stopwatch, seconds))
     }
 
@@ -138,9 +136,12 @@ impl Testbed {
 
     /// Records what each copy costs, how long the median one takes, and how long an edit takes to the last member.
     fn measure_edits(&self, results: &mut WorkloadResults, running: &mut Running, stopwatch: &Stopwatch) -> Result<()> {
+        let servers = self.members.servers.each_ref();
+        let writes_before = writes::count(&servers, &[])?;
         let before = running.work()?;
         let latencies = self.edit(running, stopwatch, 1, self.members.count)?;
         results.note_work(running, before, latencies.len())?;
+        results.note(running.contestant(), "writes", writes::count(&servers, &[])? - writes_before);
         results.note(running.contestant(), "p50 ms", percentile(&latencies, 0.5));
         let to_last: Vec<Duration> =
             latencies.chunks(self.members.count).filter_map(|edit| edit.iter().max().copied()).collect();
@@ -153,10 +154,10 @@ impl Testbed {
         let servers = self.members.all_servers();
         let count = self.members.count;
         self.reset()?;
-        let writes_before = writes::count(&servers, &[])?;
         let (mut running, stopwatch, seconds) = self.cold_start(self.prepare_contestant(contestant)?)?;
         results.note(contestant, "cold start s", seconds);
         self.measure_edits(results, &mut running, &stopwatch)?;
+        running.settle()?;
 
         let mut repairs = Vec::new();
         for member in (0..self.drifts).map(|drift| drift * 7 % count) {
@@ -168,11 +169,9 @@ impl Testbed {
         results.note_memory(&running);
         results.keep_log(&running)?;
         results.note(contestant, "members", count as f64);
-        let own_writes = (self.edits + self.drifts) as f64;
-        results.note(contestant, "writes", writes::count(&servers, &[])? - writes_before - own_writes);
         // With the large fleet, the wait is longer than the interval of Oarlock's health probes.
         let rest = plan.size(if count > 20 { 11 } else { 3 }, 0);
-        results.note(contestant, "writes at rest", writes::at_rest(rest, &servers)?);
+        writes::check_rest(rest, &servers)?;
         self.check_copies(results, contestant)
     }
 

@@ -89,7 +89,7 @@ fn take_turn(
     results.note(contestant, "cold start s", longest(&stopwatch.finish(|| running.check())?));
     running.settle()?;
     results.note(contestant, "writes", count_writes()? - writes_before);
-    results.note(contestant, "writes at rest", writes::at_rest(plan.size(3, 0), &[hub])?);
+    writes::check_rest(plan.size(3, 0), &[hub])?;
     results.note_memory(&running);
     let maps = hub.list(MAPS)?.into_iter().map(|map| json!([map["metadata"]["annotations"], map["data"]]));
     results.check_end_state(contestant, maps.collect())?;

@@ -10,7 +10,7 @@ use crate::contestant::{Job, PreparedContestant};
 use crate::members::{self, Members, View};
 use crate::results::{WorkloadResults, percentile};
 use crate::stopwatch::{Stopwatch, longest};
-use crate::{Contestant, Plan, sites};
+use crate::{Contestant, Plan, sites, writes};
 
 const PLUGIN: &str = "target/plugins/site-operator.wasm";
 /// The operator's own program.
@@ -95,6 +95,8 @@ fn take_turn(
     running.settle()?;
     running.until_idle()?;
 
+    let count_writes = || writes::count(&members.servers.each_ref(), &[]);
+    let writes_before = count_writes()?;
     let before = running.work()?;
     for change in 0..changes.max(members.count) {
         let member = change % members.count;
@@ -108,6 +110,8 @@ fn take_turn(
     let latencies = stopwatch.finish(|| running.check())?;
     running.until_idle()?;
     results.note_work(&running, before, latencies.len())?;
+    // One write for each change is the harness's own.
+    results.note(contestant, "writes", (count_writes()? - writes_before) / latencies.len() as f64 - 1.0);
     results.note(contestant, "p50 ms", percentile(&latencies, 0.5));
     results.note_memory(&running);
     results.keep_log(&running)?;

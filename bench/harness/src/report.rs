@@ -8,7 +8,7 @@ use anyhow::Result;
 
 use crate::chart;
 use crate::results::{Results, median};
-use crate::rows::{Row, Table};
+use crate::rows::{Listing, Row, Table};
 
 pub const SAMPLES: &str = "samples.json";
 
@@ -38,13 +38,17 @@ pub fn tables(results: &Results) -> String {
         }
         text.push('\n');
     }
-    let load_costs = results.load_costs();
-    if !load_costs.is_empty() {
-        text += "| Plugin | File, MB | First start, s | Its peak, with the compiler, MiB | Steady, MiB |\n";
-        text += "|---|--:|--:|--:|--:|\n";
-    }
-    for (label, samples) in load_costs {
-        let _ = writeln!(text, "| {label} | {} |", samples.map(|samples| spread(&samples)).join(" | "));
+    for Listing { columns, mut rows } in [results.operator(), results.load_costs()] {
+        rows.retain(|(_, samples)| samples.iter().any(|samples| !samples.is_empty()));
+        if rows.is_empty() {
+            continue;
+        }
+        let _ = writeln!(text, "| {} |\n|---|{}", columns.join(" | "), "--:|".repeat(columns.len() - 1));
+        for (label, samples) in rows {
+            let cells: Vec<_> = samples.iter().map(|samples| spread(samples)).collect();
+            let _ = writeln!(text, "| {label} | {} |", cells.join(" | "));
+        }
+        text.push('\n');
     }
     text
 }
@@ -79,7 +83,7 @@ fn rounded(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::Contestant::{Go, Oarlock};
+    use crate::Contestant::{Oarlock, TrimmedGo};
 
     #[test]
     fn a_row_has_medians_their_range_and_an_outcome() {
@@ -88,7 +92,7 @@ mod tests {
         for (ours, theirs) in [(0.5, 1.0), (0.7, 1.2), (0.9, 1.1)] {
             for (figure, factor) in [("CPU ms", 1.0), ("p50 ms", 10.0)] {
                 figures.note(Oarlock, figure, ours * factor);
-                figures.note(Go, figure, theirs * factor);
+                figures.note(TrimmedGo, figure, theirs * factor);
             }
         }
         let tables = tables(&results);

@@ -23,6 +23,13 @@ pub struct Table {
     pub rows: Vec<Row>,
 }
 
+/// A table of figures that are not compared in pairs.
+pub struct Listing {
+    pub columns: &'static [&'static str],
+    /// A label, and the samples for each further column.
+    pub rows: Vec<(String, Vec<Vec<f64>>)>,
+}
+
 const SMALL: &str = "rollup-small";
 const SATURATED: &str = "rollup-saturated";
 const LARGE: &str = "rollup-large";
@@ -32,6 +39,7 @@ const FAR: &str = "fanout-far";
 const OPERATOR: &str = "operator-large";
 const CPU: &str = "CPU ms";
 const P50: &str = "p50 ms";
+const COLD_START: &str = "cold start s";
 const MEMORY: &str = "steady MiB";
 const ANONYMOUS: &str = "anonymous MiB";
 const BESIDE_GO: [&str; 2] = ["Oarlock", "Go"];
@@ -58,6 +66,11 @@ impl Results {
         self.pair(label, workload, figure, [Oarlock, Go])
     }
 
+    /// A figure of the roll-up, beside the better of its two Go peers.
+    fn beside_trimmed(&self, label: &str, workload: &str, figure: &str) -> Row {
+        self.pair(label, workload, figure, [Oarlock, TrimmedGo])
+    }
+
     /// Two of Oarlock's own figures, each given by its workload and its name.
     fn own(&self, label: &str, figures: [(&str, &str); 2]) -> Row {
         let [ours, theirs] = figures.map(|(workload, figure)| self.samples(workload, figure, Oarlock));
@@ -79,18 +92,17 @@ impl Results {
     /// The rows that have a target.
     pub fn targets(&self) -> Vec<Row> {
         vec![
-            self.beside_go("Roll-up, CPU for each change at 50 a second, ms", SMALL, CPU).at_most(0.6),
-            self.beside_go("Roll-up, CPU for each change, saturated, ms", SATURATED, CPU).at_most(0.6),
+            self.beside_trimmed("Roll-up, CPU for each change at 50 a second, ms", SMALL, CPU).at_most(0.6),
+            self.beside_trimmed("Roll-up, CPU for each change, saturated on a mock, ms", SATURATED, CPU).at_most(0.6),
             self.beside_go("Fan-out to 200, CPU for each copy, ms", FANOUT, CPU).at_most(0.7),
-            self.beside_go("Roll-up, change to write, p50, ms", SMALL, P50).at_most(1.0),
+            self.beside_trimmed("Roll-up, change to write, p50, ms", SMALL, P50).at_most(1.0),
             self.beside_go("Fan-out to 200, change to write, p50, ms", FANOUT, P50).at_most(0.9),
             self.pair("Copier at 50 ms, against 200 workers, p50, ms", FAR, P50, [Oarlock, WideGo]).at_most(0.9),
-            self.pair("Roll-up as a Go plugin, CPU for each change, ms", SMALL, CPU, [GoPlugin, Go]).at_most(1.5),
-            self.pair("100,000 objects, against the trimmed cache, MiB", LARGE, MEMORY, [Oarlock, TrimmedGo])
-                .at_most(0.25),
+            self.pair("Roll-up as a Go plugin, CPU for each change, ms", SMALL, CPU, [GoPlugin, TrimmedGo])
+                .at_most(1.5),
+            self.beside_trimmed("Memory at 100,000 objects, MiB", LARGE, MEMORY).at_most(0.25),
             self.for_each_member("Memory for each further member, KiB", MEMORY).at_most(0.2),
-            self.beside_go("Imported operator on 200 members, against multicluster-runtime, MiB", OPERATOR, MEMORY)
-                .at_most(0.5),
+            self.beside_go("Imported operator, memory on 200 members, MiB", OPERATOR, MEMORY).at_most(0.5),
             self.own(
                 "Others' p50 beside a spinning tenant, against without, ms",
                 [(SMALL, "disturbed p50 ms"), (SMALL, "calm p50 ms")],
@@ -101,21 +113,24 @@ impl Results {
 
     fn speed(&self) -> Vec<Row> {
         vec![
-            self.beside_go("Roll-up, saturated, changes a second (more is better)", SATURATED, "changes a second"),
-            self.pair("Roll-up at 50 a second, against the trimmed cache, CPU ms", SMALL, CPU, [Oarlock, TrimmedGo]),
-            self.pair("Roll-up, saturated, against the trimmed cache, CPU ms", SATURATED, CPU, [Oarlock, TrimmedGo]),
-            self.beside_go("Roll-up at 50 a second, context switches for each change", SMALL, "context switches"),
-            self.beside_go("Roll-up of 100,000 objects, CPU ms", LARGE, CPU),
-            self.beside_go("Roll-up of 100,000 objects, cold start, s", LARGE, "cold start s"),
-            self.pair("Roll-up as a Python plugin, CPU ms", SMALL, CPU, [PythonPlugin, Go]),
-            self.beside_go("A list of 20 for one key, CPU ms", "list-20", CPU),
-            self.beside_go("A list of 200, CPU ms", "list-200", CPU),
-            self.beside_go("A list of 2,000, CPU ms", "list-2000", CPU),
+            self.beside_trimmed("Roll-up, saturated on a mock, changes a second", SATURATED, "changes a second"),
+            self.beside_go("Roll-up at 50 a second, against whole structs, CPU ms", SMALL, CPU),
+            self.beside_go("Roll-up, saturated on a mock, against whole structs, CPU ms", SATURATED, CPU),
+            self.beside_trimmed("Roll-up at 50 a second, context switches for each change", SMALL, "context switches"),
+            self.beside_trimmed("Roll-up, API writes", SMALL, "writes"),
+            self.beside_trimmed("Roll-up of 100,000 objects, cold start, s", LARGE, COLD_START),
+            self.pair("Roll-up as a Python plugin, CPU ms", SMALL, CPU, [PythonPlugin, TrimmedGo]),
+            self.beside_trimmed("A list of 20 for one key, CPU ms", "list-20", CPU),
+            self.beside_trimmed("A list of 200, CPU ms", "list-200", CPU),
+            self.beside_trimmed("A list of 2,000, CPU ms", "list-2000", CPU),
             self.beside_go("Fan-out to 200, drift to repair, p50, ms", FANOUT, "repair p50 ms"),
-            self.beside_go("Fan-out to 200, cold start, s", FANOUT, "cold start s"),
+            self.beside_go("Fan-out to 200, cold start, s", FANOUT, COLD_START),
+            self.beside_go("Fan-out to 200, API writes", FANOUT, "writes"),
             self.pair("Copier at 50 ms, against 200 workers, CPU ms for each copy", FAR, CPU, [Oarlock, WideGo]),
-            self.pair("Copier at 50 ms, against 200 workers, last copy, ms", FAR, "last member ms", [Oarlock, WideGo]),
+            self.pair("The same, edit to the last copy, ms", FAR, "last member ms", [Oarlock, WideGo]),
+            self.pair("The same, API writes", FAR, "writes", [Oarlock, WideGo]),
             self.beside_go("Copier at 50 ms, against 24 workers, p50, ms", FAR, P50),
+            self.beside_go("50 plugins, against 50 programs, cold start, s", "many", COLD_START),
         ]
     }
 
@@ -142,17 +157,27 @@ impl Results {
         rows
     }
 
-    fn operator(&self) -> Vec<Row> {
+    /// Each way to run the example operator, on each size of fleet.
+    pub fn operator(&self) -> Listing {
+        let figures = [MEMORY, ANONYMOUS, CPU, "writes", P50, COLD_START];
+        let ways = [(Oarlock, "imported"), (Go, "multicluster-runtime"), (GoForEachCluster, "a process for each")];
         let mut rows = Vec::new();
-        for (workload, size) in [("operator-small", "1 member"), (OPERATOR, "200 members")] {
-            for (peer, name) in [(Go, "multicluster-runtime"), (GoForEachCluster, "a process for each")] {
-                for (figure, unit) in [(MEMORY, "MiB"), (ANONYMOUS, "anonymous MiB"), (CPU, "CPU ms"), (P50, "p50 ms")]
-                {
-                    rows.push(self.pair(&format!("{size}, against {name}, {unit}"), workload, figure, [Oarlock, peer]));
-                }
+        for (workload, members) in [("operator-small", 1), (OPERATOR, 200)] {
+            for (contestant, way) in ways {
+                let samples = figures.map(|figure| self.samples(workload, figure, contestant));
+                rows.push((format!("On {members}, {way}"), samples.into()));
             }
         }
-        rows
+        let columns = &[
+            "The example operator",
+            "MiB",
+            "Anonymous",
+            "CPU for a change, ms",
+            "Its writes",
+            "p50, ms",
+            "Cold start, s",
+        ];
+        Listing { columns, rows }
     }
 
     fn own_costs(&self) -> Vec<Row> {
@@ -191,15 +216,19 @@ impl Results {
             table("Targets", BESIDE_GO, self.targets()),
             table("CPU and time", BESIDE_GO, self.speed()),
             table("Memory, in MiB", BESIDE_GO, self.memory()),
-            table("The example operator, imported and native", BESIDE_GO, self.operator()),
             table("What the host costs", ["Oarlock", "Against"], self.own_costs()),
         ]
     }
 
-    /// For each plugin in Go: its label, and the samples of its file's size, its first start, and its memory.
-    pub fn load_costs(&self) -> Vec<(&'static str, [Vec<f64>; 4])> {
+    /// What each plugin in Go takes to load.
+    pub fn load_costs(&self) -> Listing {
         let figures = ["file MB", "first start s", "first start MiB", MEMORY];
-        let of = |(plugin, label)| (label, figures.map(|figure| self.samples(plugin, figure, Oarlock)));
-        go_plugins::PLUGINS.into_iter().map(of).filter(|(_, samples)| !samples[0].is_empty()).collect()
+        let of = |(plugin, label): (&str, &str)| {
+            (label.into(), figures.map(|figure| self.samples(plugin, figure, Oarlock)).into())
+        };
+        Listing {
+            columns: &["Plugin", "File, MB", "First start, s", "Its peak, with the compiler, MiB", "Steady, MiB"],
+            rows: go_plugins::PLUGINS.map(of).into(),
+        }
     }
 }

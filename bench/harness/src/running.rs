@@ -31,10 +31,10 @@ impl PreparedContestant {
 }
 
 impl Drop for Running {
-    /// Lets Oarlock end by itself, because only then does a build that gathers a profile write it.
+    /// Lets a single process end by itself, because only then does a build that gathers a profile write it.
     fn drop(&mut self) {
-        if let (true, [host]) = (self.prepared.contestant.is_oarlock(), &mut self.processes[..]) {
-            let _ = host.signal(Signal::TERM).and_then(|()| host.wait());
+        if let [process] = &mut self.processes[..] {
+            let _ = process.signal(Signal::TERM).and_then(|()| process.wait());
         }
     }
 }
@@ -106,9 +106,9 @@ impl Running {
         self.family().into_iter().try_for_each(usage::forget_peak)
     }
 
-    /// What the first process has logged.
+    /// What the processes have logged.
     pub fn log(&self) -> String {
-        self.processes.first().and_then(|process| fs::read_to_string(&process.log).ok()).unwrap_or_default()
+        self.processes.iter().filter_map(|process| fs::read_to_string(&process.log).ok()).collect()
     }
 
     /// The IDs of the processes and all their descendants.

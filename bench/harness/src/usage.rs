@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// The unit of the times in `/proc/PID/stat`, on every Linux.
 const TICKS_PER_SECOND: f64 = 100.0;
@@ -23,8 +23,16 @@ pub fn with_children(roots: &[u32]) -> Vec<u32> {
 pub fn cpu_seconds(id: u32) -> Result<f64> {
     let stat = fs::read_to_string(format!("/proc/{id}/stat"))?;
     let after_name = stat.rsplit_once(") ").context("no name in stat")?.1;
-    let ticks = after_name.split(' ').skip(11).take(4).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
-    Ok(ticks / TICKS_PER_SECOND)
+    let children_ticks = after_name.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    // Its own time comes from its clock, because a short turn takes only a few ticks.
+    let mut clock = 0;
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: each call only writes to the variable that it is given.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(id.try_into()?, &mut clock) == 0 && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(is_read, "the process {id} has ended");
+    Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9 + children_ticks / TICKS_PER_SECOND)
 }
 
 /// How often the process's present threads have given up a core, by their own will or not.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use oarlock_localfleet::Server;
 
 /// Counts the servers' write requests so far, refused ones included.
@@ -23,9 +23,11 @@ pub fn count(servers: &[&Server], ignored: &[&str]) -> Result<f64> {
     Ok(total)
 }
 
-/// Waits this many seconds without changing anything, and counts the writes in that time.
-pub fn at_rest(seconds: usize, servers: &[&Server]) -> Result<f64> {
+/// Waits this many seconds without changing anything, and fails if anything is written in that time.
+pub fn check_rest(seconds: usize, servers: &[&Server]) -> Result<()> {
     let before = count(servers, &[])?;
     std::thread::sleep(Duration::from_secs(seconds as u64));
-    Ok(count(servers, &[])? - before)
+    let writes = count(servers, &[])? - before;
+    ensure!(writes == 0.0, "the contestant has sent {writes} writes at rest");
+    Ok(())
 }

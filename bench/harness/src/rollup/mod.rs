@@ -33,7 +33,8 @@ pub fn run_small(plan: &Plan, results: &mut WorkloadResults) -> Result<()> {
 
 /// Measures memory at 100,000 objects, and then Oarlock's in a relist.
 pub fn run_large(plan: &Plan, results: &mut WorkloadResults) -> Result<()> {
-    let testbed = Testbed::new(Shape::usual(plan.size(5000, 40), plan.size(1000, 20)))?;
+    let testbed =
+        Testbed::new(Shape { is_for_memory: true, ..Shape::usual(plan.size(5000, 40), plan.size(1000, 20)) })?;
     for contestant in plan.turns(&[Oarlock, Go, TrimmedGo]) {
         take_turn(plan, results, &testbed, contestant)?;
     }
@@ -43,7 +44,7 @@ pub fn run_large(plan: &Plan, results: &mut WorkloadResults) -> Result<()> {
 /// Measures memory at 100,000 objects that compress badly. It varies so little that one round does.
 pub fn run_random(plan: &Plan, results: &mut WorkloadResults) -> Result<()> {
     let usual = Shape::usual(plan.size(5000, 10), plan.size(1000, 20));
-    let testbed = Testbed::new(Shape { has_random_values: true, ..usual })?;
+    let testbed = Testbed::new(Shape { has_random_values: true, is_for_memory: true, ..usual })?;
     plan.chosen(&[Oarlock, Go, TrimmedGo]).try_for_each(|contestant| take_turn(plan, results, &testbed, contestant))
 }
 
@@ -51,7 +52,9 @@ pub fn run_random(plan: &Plan, results: &mut WorkloadResults) -> Result<()> {
 pub fn run_list(plan: &Plan, results: &mut WorkloadResults, deployments: usize) -> Result<()> {
     let change_interval = Duration::from_millis(100);
     let testbed = Testbed::new(Shape { deployments, change_interval, ..Shape::usual(10, plan.size(100, 20)) })?;
-    plan.turns(&[Oarlock, Go]).into_iter().try_for_each(|contestant| take_turn(plan, results, &testbed, contestant))
+    plan.turns(&[Oarlock, TrimmedGo])
+        .into_iter()
+        .try_for_each(|contestant| take_turn(plan, results, &testbed, contestant))
 }
 
 /// Measures every contestant against the mock, which sends changes as fast as they are rolled up.
@@ -69,7 +72,6 @@ pub fn run_saturated(plan: &Plan, results: &mut WorkloadResults) -> Result<()> {
         }
         let mut running = prepared.start()?;
         until_within(PATIENCE, "the first statuses", || running.check().map(|()| mock.finished_at()))?;
-        running.settle()?;
 
         let before = running.work()?;
         let started = Instant::now();
@@ -118,6 +120,9 @@ fn take_turn(plan: &Plan, results: &mut WorkloadResults, testbed: &Testbed, cont
     results.note_first_start(&prepared);
     let (mut running, stopwatch, seconds) = testbed.cold_start(prepared)?;
     results.note(contestant, "cold start s", seconds);
+    if testbed.shape.is_for_memory {
+        running.settle()?;
+    }
 
     let before = running.work()?;
     let latencies = testbed.stream(&mut running, &stopwatch)?;
@@ -125,7 +130,7 @@ fn take_turn(plan: &Plan, results: &mut WorkloadResults, testbed: &Testbed, cont
     results.note(contestant, "p50 ms", percentile(&latencies, 0.5));
     results.note_memory(&running);
     results.note(contestant, "writes", count_writes()? - writes_before);
-    results.note(contestant, "writes at rest", writes::at_rest(plan.size(3, 0), &[&testbed.hub])?);
+    writes::check_rest(plan.size(3, 0), &[&testbed.hub])?;
     results.keep_log(&running)?;
     drop(running);
 

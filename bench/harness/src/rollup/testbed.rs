@@ -29,6 +29,8 @@ pub struct Shape {
     pub deployments: usize,
     /// Whether each deployment also has a random value, such as a certificate, which does not compress.
     pub has_random_values: bool,
+    /// Whether Go returns its garbage before the changes. That lowers its memory, but costs it CPU afterwards.
+    pub is_for_memory: bool,
     /// A multiple of twenty.
     pub changes: usize,
     pub change_interval: Duration,
@@ -41,6 +43,7 @@ impl Shape {
             clusters,
             deployments: 20,
             has_random_values: false,
+            is_for_memory: false,
             changes,
             change_interval: Duration::from_millis(20),
         }
@@ -132,7 +135,6 @@ impl Testbed {
         let all: Vec<_> = (0..self.shape.clusters).map(|cluster| self.expect(cluster, 0)).collect();
         let mut running = stopwatch.time(&all, || prepared.start())?;
         let seconds = longest(&stopwatch.finish(|| running.check())?);
-        running.settle()?;
         Ok((running, stopwatch, seconds))
     }
 
