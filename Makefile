@@ -20,9 +20,9 @@ CLIPPY := "$(TOOLS)/env/bin/cargo-clippy" clippy
 BIOME := biome check --error-on-warnings --indent-style=space --line-width=120 host/cli/dashboard
 # PROFILE=quick halves the time of a build, and makes a slower host.
 PROFILE ?= release
-# Whether `make dist`, `make image` and `make bench` build the host as it is shipped. `OPTIMIZE=` spares that time.
-OPTIMIZE := $(if $(filter --quick --help,$(BENCH)),,$(filter release,$(PROFILE)))
-PACKAGE_SUFFIX := $(if $(OPTIMIZE),,-unoptimized)
+# OPTIMIZE=yes has `make dist`, `make image` and `make bench` build the host with PGO and LTO. It is off, because the
+# pinned compiler crashes in that build's last step.
+OPTIMIZE :=
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --locked --profile $(PROFILE) --workspace $(CARGO_FLAGS)
 WASM := --locked --profile plugin --target wasm32-unknown-unknown
@@ -89,11 +89,11 @@ install: build
 
 dist: optimized
 	name=oarlock-$$(dist/oarlock --version | cut -d ' ' -f 2)-linux-$(ARCH) && rm -rf target/$$name && \
-	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name$(PACKAGE_SUFFIX).tar.gz $$name
+	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name.tar.gz $$name
 
 # It needs buildah and mmdebstrap. BASE=IMAGE starts from that image instead, and needs only buildah.
 image: optimized
-	scripts/build-image.sh dist/oarlock-image$(PACKAGE_SUFFIX).tar $(BASE)
+	scripts/build-image.sh dist/oarlock-image.tar $(BASE)
 
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
 demo: build
