@@ -20,8 +20,7 @@ CLIPPY := "$(TOOLS)/env/bin/cargo-clippy" clippy
 BIOME := biome check --error-on-warnings --indent-style=space --line-width=120 host/cli/dashboard
 # PROFILE=quick halves the time of a build, and makes a slower host.
 PROFILE ?= release
-# OPTIMIZE=yes has `make dist`, `make image` and `make bench` build the host with PGO and LTO. It is off, because the
-# pinned compiler crashes in that build's last step.
+# OPTIMIZE=yes has `make dist`, `make image` and `make bench` build the host with PGO and LTO.
 OPTIMIZE :=
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --locked --profile $(PROFILE) --workspace $(CARGO_FLAGS)
