@@ -91,11 +91,6 @@ pub fn unescape(text: &str) -> String {
 pub struct JsonFields<'a>(pub Vec<(Cow<'a, str>, &'a str)>);
 
 impl<'a> JsonFields<'a> {
-    /// Splits a JSON object into its fields. Returns `None` if the text is not a JSON object.
-    pub fn of(json: &'a str) -> Option<Self> {
-        serde_json::from_str(json).ok()
-    }
-
     pub fn get(&self, name: &str) -> Option<&'a str> {
         self.0.iter().find(|(candidate, _)| candidate == name).map(|&(_, value)| value)
     }
