@@ -20,8 +20,13 @@ CLIPPY := "$(TOOLS)/env/bin/cargo-clippy" clippy
 BIOME := biome check --error-on-warnings --indent-style=space --line-width=120 host/cli/dashboard
 # PROFILE=quick halves the time of a build, and makes a slower host.
 PROFILE ?= release
-# OPTIMIZE=yes has `make dist`, `make image` and `make bench` build the host with PGO and LTO.
-OPTIMIZE :=
+# Whether the host is built as it is shipped, with PGO and LTO. That takes long, so by default only the packages and a
+# real benchmark have it. `OPTIMIZE=` leaves it out of those, and `make test OPTIMIZE=yes` tests it.
+SHIPPING := $(filter optimized dist image $(if $(filter --quick --help,$(BENCH)),,bench),$(MAKECMDGOALS))
+OPTIMIZE := $(and $(SHIPPING),$(filter release,$(PROFILE)))
+# Where the archive and the image go. The tests have their own, so that they never replace those that are to be shipped.
+PACKAGES := dist
+FOR_TESTS := OPTIMIZE=$(OPTIMIZE) PACKAGES=target/test-packages
 # Always the whole workspace: another selection has other features, and would compile Wasmtime again.
 NATIVE := --locked --profile $(PROFILE) --workspace $(CARGO_FLAGS)
 WASM := --locked --profile plugin --target wasm32-unknown-unknown
@@ -40,10 +45,6 @@ plugins = $(CARGO) build $(WASM) $(addprefix -p ,$(1)) && mkdir -p $(2) && \
 # $(call install_host,BINARY). conda's linker names its own folder, which is gone wherever the binary is taken.
 install_host = install -D $(1) dist/oarlock && patchelf --remove-rpath dist/oarlock
 
-# The run of which optimized builds gather their profile.
-TRAIN := target/release/examples/oarlock-bench --rounds 1 --no-faults --output target/training \
-	--workloads rollup-small,rollup-saturated,list-200,fanout-large,fanout-far
-
 .NOTPARALLEL:
 .PHONY: build optimized install dist image compat demo test test-unit test-sdks test-system test-kubernetes test-controller-runtime soak soak-rollouts bench bench-files lint fmt tools examples clean
 
@@ -55,8 +56,8 @@ build: tools
 optimized: build $(if $(OPTIMIZE),target/optimized/oarlock)
 	$(if $(OPTIMIZE),$(call install_host,target/optimized/oarlock))
 
-target/optimized/oarlock: target/release/oarlock scripts/build-optimized.sh Cargo.toml | bench-files
-	scripts/build-optimized.sh $@ $(TRAIN) --contestants oarlock,go-plugin
+target/optimized/oarlock: target/$(PROFILE)/oarlock scripts/build-optimized.sh scripts/train.sh Cargo.toml | bench-files
+	scripts/build-optimized.sh $@
 
 examples: build $(addprefix target/plugins/,image-policy.wasm namespace-baseline.wasm dns-registrar.wasm site-operator.wasm)
 	$(call plugins,copier placement secret-fanout,target/plugins)
@@ -88,11 +89,12 @@ install: build
 
 dist: optimized
 	name=oarlock-$$(dist/oarlock --version | cut -d ' ' -f 2)-linux-$(ARCH) && rm -rf target/$$name && \
-	scripts/install.sh target/$$name && tar --owner=0 --group=0 -C target -czf dist/$$name.tar.gz $$name
+	scripts/install.sh target/$$name && mkdir -p $(PACKAGES) && \
+	tar --owner=0 --group=0 -C target -czf $(PACKAGES)/$$name.tar.gz $$name
 
 # It needs buildah and mmdebstrap. BASE=IMAGE starts from that image instead, and needs only buildah.
 image: optimized
-	scripts/build-image.sh dist/oarlock-image.tar $(BASE)
+	mkdir -p $(PACKAGES) && scripts/build-image.sh $(PACKAGES)/oarlock-image.tar $(BASE)
 
 # KEEP=1 leaves the fleet up afterwards, and prints its kubeconfigs.
 demo: build
@@ -105,7 +107,7 @@ demo: build
 # TEST=WORD runs only the tests with that word in their name.
 # OARLOCK_UPSTREAM_CRDS=FOLDER runs the plugins' tests on the real CRDs, as docs/development.md describes.
 test: examples $(SNAPSHOTS) .tools/older/.installed $(if $(KUBERNETES),.tools/kubernetes-$(KUBERNETES)/.installed)
-	$(MAKE) dist OPTIMIZE=
+	$(MAKE) dist $(FOR_TESTS)
 	$(call plugins,sample puppet conformance,target/plugins)
 	$(if $(TEST),,$(MAKE) test-sdks)
 	$(CARGO) test $(NATIVE) --no-fail-fast $(TEST)
@@ -124,7 +126,7 @@ test-sdks: tools
 
 # The tests that need system packages, which .ci/run lists.
 test-system:
-	$(MAKE) image OPTIMIZE=
+	$(MAKE) image $(FOR_TESTS)
 	$(MAKE) test TEST="--test e2e -- --ignored --skip imported_operator::"
 
 # The end-to-end tests on another version of Kubernetes. The default is the oldest that is supported.
@@ -164,9 +166,9 @@ bench: bench-files optimized $(if $(OPTIMIZE),target/optimized/peer.pgo)
 	target/$(PROFILE)/examples/oarlock-bench $(BENCH)
 
 # The Go peer is optimized with a profile of the same workloads as the host.
-target/optimized/peer.pgo: $(shell find bench/go bench/tally -name '*.go' -o -name go.sum) | bench-files
+target/optimized/peer.pgo: $(shell find bench/go bench/tally -name '*.go' -o -name go.sum) scripts/train.sh | bench-files
 	rm -rf target/peer-profiles && mkdir -p target/peer-profiles $(@D)
-	CPU_PROFILES="$(CURDIR)/target/peer-profiles" $(TRAIN) --contestants go,trimmed-go,wide-go
+	CPU_PROFILES="$(CURDIR)/target/peer-profiles" scripts/train.sh go,trimmed-go,wide-go
 	go tool pprof -proto -output $@ target/peer-profiles/*.pprof
 
 build_peer = go -C bench/go build $(1) -ldflags=-s -o "$(CURDIR)/target/bench/controller-runtime" .

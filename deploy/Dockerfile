@@ -1,4 +1,4 @@
-# `make image` builds this. With Docker, run `make build`, and then in the repository's root:
+# `make image` builds this. With Docker, run `make optimized`, and then in the repository's root:
 #   docker build -f deploy/Dockerfile -t oarlock:0.1.0 .
 ARG BASE=debian:bookworm-slim
 FROM $BASE

@@ -1,17 +1,17 @@
 #!/usr/bin/env bash
-# Usage: build-optimized.sh OUTPUT COMMAND...
-# Builds the host as it is shipped: with link-time optimization, and guided by a profile of what COMMAND has
-# dist/oarlock do. `make optimized` runs it.
+# Usage: build-optimized.sh OUTPUT
+# Builds the host as it is shipped: with link-time optimization, and guided by a profile of train.sh.
+# `make optimized` runs it.
 set -euo pipefail
 output=${1:?name the output}
-shift
 triple=$(rustc --print host-tuple)
 profiles=$PWD/target/profiles
 built=target/$triple/dist/oarlock
 
 # With --target, build scripts and macros do not get the flag. In this variable, its path may hold spaces.
 build() {
-    CARGO_ENCODED_RUSTFLAGS=$1 cargo build --locked --profile dist --target "$triple" --package oarlock --bin oarlock
+    CARGO_ENCODED_RUSTFLAGS=$1 cargo build --locked --profile dist --target "$triple" --package oarlock --bin oarlock \
+        ${CARGO_FLAGS:-}
 }
 
 build "-Cprofile-generate=$profiles/raw"
@@ -19,7 +19,7 @@ rm -rf "$profiles"
 # The build that gathers the profile is slow, and must not stay where a package would take it from.
 trap 'rm -f dist/oarlock' EXIT
 install "$built" dist/oarlock
-"$@"
+scripts/train.sh oarlock,go-plugin
 "$(rustc --print target-libdir)/../bin/llvm-profdata" merge --output "$profiles/merged.profdata" "$profiles/raw"
 
 build "-Cprofile-use=$profiles/merged.profdata"

@@ -28,7 +28,7 @@ fn unpack(layout: &Path, root: &Path) -> Result<Value> {
             "",
         )
     };
-    extract(&repository().join("dist/oarlock-image.tar"), layout)?;
+    extract(&repository().join("target/test-packages/oarlock-image.tar"), layout)?;
     let blob = |descriptor: &Value| layout.join("blobs").join(text(&descriptor["digest"]).replace(':', "/"));
     let read = |path: &Path| anyhow::Ok(serde_json::from_slice::<Value>(&fs::read(path)?)?);
     let manifest = read(&blob(&read(&layout.join("index.json"))?["manifests"][0]))?;

@@ -15,7 +15,7 @@ fn the_archive_does_its_job_with_nothing_of_the_checkout() -> Result<()> {
     run(
         Command::new("tar")
             .arg("-xf")
-            .arg(repository().join(format!("dist/{name}.tar.gz")))
+            .arg(repository().join(format!("target/test-packages/{name}.tar.gz")))
             .current_dir(world.fleet.path()),
         "",
     )?;
