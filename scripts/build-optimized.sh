@@ -8,13 +8,15 @@ triple=$(rustc --print host-tuple)
 profiles=$PWD/target/profiles
 built=target/$triple/dist/oarlock
 
-# With --target, build scripts and macros do not get the flag. In this variable, its path may hold spaces.
+# build FLAG_FOR_EVERY_CRATE [FLAG_FOR_THE_BINARY]
+# With --target, build scripts and macros do not get the first flag. In this variable, its path may hold spaces.
 build() {
-    CARGO_ENCODED_RUSTFLAGS=$1 cargo build --locked --profile dist --target "$triple" --package oarlock --bin oarlock \
-        ${CARGO_FLAGS:-}
+    CARGO_ENCODED_RUSTFLAGS=$1 cargo rustc --locked --profile dist --target "$triple" --package oarlock --bin oarlock \
+        ${CARGO_FLAGS:-} -- "${@:2}"
 }
 
-build "-Cprofile-generate=$profiles/raw"
+# Thin LTO links on every core. Another Cargo profile would change the symbols, by which the counts are matched.
+build "-Cprofile-generate=$profiles/raw" -Clto=thin
 rm -rf "$profiles"
 # The build that gathers the profile is slow, and must not stay where a package would take it from.
 trap 'rm -f dist/oarlock' EXIT
