@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use oarlock_localfleet::{Client, Fleet, Server, until_within};
 use serde_json::json;
 
-use crate::contestant::{Job, PreparedContestant, install_crds};
+use crate::contestant::{Job, PreparedContestant, forget_compiled, install_crds};
 use crate::results::{Results, WorkloadResults};
 use crate::running::Running;
 use crate::{Contestant, Plan, sites};
@@ -25,14 +25,28 @@ pub fn run(plan: &Plan, results: &mut Results) -> Result<()> {
     for name in &names {
         sites::add(&hub, "default", name)?;
     }
+    // The first start is measured here, even if an earlier workload has compiled the plugin.
+    forget_compiled();
     // The operator alone takes a minute to compile.
-    for (name, _) in &PLUGINS[..plan.size(3, 2)] {
-        measure(plan, &mut results.for_workload(name, &plan.output), &hub, name, &names)?;
+    let plugins = &PLUGINS[..plan.size(3, 2)];
+    plugins.iter().for_each(|(plugin, _)| results.forget(plugin));
+    // Their figures are compared, and a machine's speed drifts, so they take turns.
+    for round in 0..plan.rounds {
+        for (plugin, _) in plugins {
+            take_turn(plan, &mut results.for_workload(plugin, &plan.output), &hub, plugin, &names, round)?;
+        }
     }
     Ok(())
 }
 
-fn measure(plan: &Plan, results: &mut WorkloadResults, hub: &Server, plugin: &str, names: &[String]) -> Result<()> {
+fn take_turn(
+    plan: &Plan,
+    results: &mut WorkloadResults,
+    hub: &Server,
+    plugin: &str,
+    names: &[String],
+    round: usize,
+) -> Result<()> {
     let job = Job::new(&format!("target/plugins/{plugin}.wasm"), &[])?;
     results.note(Contestant::Oarlock, "file MB", job.plugin.len() as f64 / 1e6);
     let prepared = PreparedContestant::new(Contestant::Oarlock, &hub.kubeconfig(), &[job])?;
@@ -45,20 +59,20 @@ fn measure(plan: &Plan, results: &mut WorkloadResults, hub: &Server, plugin: &st
     // A Site's reconcile is woken through its Service, which takes a run of the handler too.
     let (collection, runs_each) = if is_operator { ("services", 2.0) } else { ("configmaps", 1.0) };
     let edits = plan.size(10, 1);
-    for round in 0..plan.rounds {
-        let mut runs = until_at_rest(&mut running, names.len() as f64)?;
-        let before = running.work()?;
-        for edit in 0..edits {
-            for name in names {
-                let labels = json!({"round": format!("{plugin}-{round}-{edit}")});
-                hub.patch(&format!("{NAMESPACE}/{collection}/{name}"), &json!({"metadata": {"labels": labels}}))?;
-            }
-            runs = until_at_rest(&mut running, runs + runs_each * names.len() as f64)?;
+    until_at_rest(&mut running, names.len() as f64)?;
+    running.until_idle()?;
+    let mut runs = until_at_rest(&mut running, 0.0)?;
+    let before = running.work()?;
+    for edit in 0..edits {
+        for name in names {
+            let labels = json!({"round": format!("{plugin}-{round}-{edit}")});
+            hub.patch(&format!("{NAMESPACE}/{collection}/{name}"), &json!({"metadata": {"labels": labels}}))?;
         }
-        results.note_work(&running, before, edits * names.len())?;
-        results.note_memory(&running);
+        runs = until_at_rest(&mut running, runs + runs_each * names.len() as f64)?;
     }
-    Ok(())
+    results.note_work(&running, before, edits * names.len())?;
+    results.note_memory(&running);
+    results.keep_log(&running)
 }
 
 /// Waits until the host has run this many reconciles and has no more to run. Returns how many it has run.

@@ -102,6 +102,7 @@ impl Plan {
 
     fn run(&self, workload: Workload, results: &mut Results) -> Result<()> {
         let name = workload.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default();
+        results.forget(&name);
         let figures = &mut results.for_workload(&name, &self.output);
         match workload {
             Workload::RollupSmall => rollup::check_workers(self).and_then(|()| rollup::run_small(self, figures)),

@@ -91,6 +91,7 @@ fn take_turn(
     results.note(contestant, "writes", count_writes()? - writes_before);
     writes::check_rest(plan.size(3, 0), &[hub])?;
     results.note_memory(&running);
+    results.keep_log(&running)?;
     let maps = hub.list(MAPS)?.into_iter().map(|map| json!([map["metadata"]["annotations"], map["data"]]));
     results.check_end_state(contestant, maps.collect())?;
     if contestant == Oarlock {

@@ -27,9 +27,13 @@ pub struct WorkloadResults<'a> {
 }
 
 impl Results {
-    /// Starts a workload's samples anew. Its logs go into a folder in `output`.
-    pub fn for_workload<'a>(&'a mut self, workload: &'a str, output: &Path) -> WorkloadResults<'a> {
+    /// Drops the samples that an earlier run has left of a workload.
+    pub fn forget(&mut self, workload: &str) {
         self.0.remove(workload);
+    }
+
+    /// Adds to a workload's samples. Its logs go into a folder in `output`.
+    pub fn for_workload<'a>(&'a mut self, workload: &'a str, output: &Path) -> WorkloadResults<'a> {
         WorkloadResults { results: self, workload, folder: output.join("logs"), end_state: None }
     }
 

@@ -42,6 +42,7 @@ const P50: &str = "p50 ms";
 const COLD_START: &str = "cold start s";
 const MEMORY: &str = "steady MiB";
 const ANONYMOUS: &str = "anonymous MiB";
+const PEAK: &str = "peak MiB";
 const BESIDE_GO: [&str; 2] = ["Oarlock", "Go"];
 
 impl Row {
@@ -104,7 +105,7 @@ impl Results {
             self.for_each_member("Memory for each further member, KiB", MEMORY).at_most(0.2),
             self.beside_go("Imported operator, memory on 200 members, MiB", OPERATOR, MEMORY).at_most(0.5),
             self.own(
-                "Others' p50 beside a spinning tenant, against without, ms",
+                "Others' p50 beside a spinning tenant, against Oarlock without, ms",
                 [(SMALL, "disturbed p50 ms"), (SMALL, "calm p50 ms")],
             )
             .at_most(1.1),
@@ -119,10 +120,13 @@ impl Results {
             self.beside_trimmed("Roll-up at 50 a second, context switches for each change", SMALL, "context switches"),
             self.beside_trimmed("Roll-up, API writes", SMALL, "writes"),
             self.beside_trimmed("Roll-up of 100,000 objects, cold start, s", LARGE, COLD_START),
+            self.pair("Roll-up as a Go plugin, p50, ms", SMALL, P50, [GoPlugin, TrimmedGo]),
             self.pair("Roll-up as a Python plugin, CPU ms", SMALL, CPU, [PythonPlugin, TrimmedGo]),
+            self.pair("The same, p50, ms", SMALL, P50, [PythonPlugin, TrimmedGo]),
             self.beside_trimmed("A list of 20 for one key, CPU ms", "list-20", CPU),
             self.beside_trimmed("A list of 200, CPU ms", "list-200", CPU),
             self.beside_trimmed("A list of 2,000, CPU ms", "list-2000", CPU),
+            self.beside_trimmed("The same, p50, ms", "list-2000", P50),
             self.beside_go("Fan-out to 200, drift to repair, p50, ms", FANOUT, "repair p50 ms"),
             self.beside_go("Fan-out to 200, cold start, s", FANOUT, COLD_START),
             self.beside_go("Fan-out to 200, API writes", FANOUT, "writes"),
@@ -130,6 +134,7 @@ impl Results {
             self.pair("The same, edit to the last copy, ms", FAR, "last member ms", [Oarlock, WideGo]),
             self.pair("The same, API writes", FAR, "writes", [Oarlock, WideGo]),
             self.beside_go("Copier at 50 ms, against 24 workers, p50, ms", FAR, P50),
+            self.beside_go("The same, edit to the last copy, ms", FAR, "last member ms"),
             self.beside_go("50 plugins, against 50 programs, cold start, s", "many", COLD_START),
         ]
     }
@@ -148,12 +153,9 @@ impl Results {
         add("50 plugins, against 50 programs", "many", Oarlock, Go);
         add("50 plugins, against 50 processes of one binary", "many", Oarlock, OneGoBinary);
         add("50 plugins, against one process", "many", Oarlock, OneGoProcess);
-        rows.push(self.pair(
-            "100,000 objects, peak, against the trimmed cache",
-            LARGE,
-            "peak MiB",
-            [Oarlock, TrimmedGo],
-        ));
+        rows.push(self.beside_trimmed("100,000 objects, peak, against the trimmed cache", LARGE, PEAK));
+        rows.push(self.beside_go("Fan-out to 200 members, peak", FANOUT, PEAK));
+        rows.push(self.beside_go("Imported operator on 200 members, peak", OPERATOR, PEAK));
         rows
     }
 
@@ -201,8 +203,11 @@ impl Results {
             ),
             self.own("Empty Go reconcile with `k8s.io/api`, against without, CPU ms", [("typed", CPU), ("plain", CPU)])
                 .at_most(1.2),
-            self.own("Imported operator at rest, against that, CPU ms", [("site-operator", CPU), ("plain", CPU)])
-                .at_most(10.0),
+            self.own(
+                "Imported operator at rest, against an empty Go reconcile, CPU ms",
+                [("site-operator", CPU), ("plain", CPU)],
+            )
+            .at_most(10.0),
         ]
     }
 
