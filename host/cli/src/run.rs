@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use clap::value_parser;
 use futures::{Stream, StreamExt, stream};
+use oarlock_common::freed_memory;
 use oarlock_common::task::ReservedThread;
 use oarlock_engine::admission::{self, Address};
 use oarlock_engine::config::{ConfigFile, Enabled, Flags, LOCAL_CHARTS_VARIABLE, Policy};
@@ -21,7 +22,7 @@ use oarlock_kube::clusters::{ClusterOptions, hub};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::arguments::{HubArguments, ScopeArguments, dns_label, https_url, object_name};
-use crate::{allocator, client, log_queue, logging};
+use crate::{client, log_queue, logging};
 
 /// What 0 means for the scout's flags, as in KubeCube.
 const SCOUT_SECONDS_FOR_ZERO: u16 = 10;
@@ -110,7 +111,7 @@ pub struct Arguments {
 pub async fn main(arguments: Arguments) -> anyhow::Result<()> {
     log_queue::start()?;
     logging::start(arguments.verbose, arguments.dev_logger);
-    allocator::return_freed_memory()?;
+    freed_memory::start_trimming()?;
     // Declared first, so that a signal during the start is not lost.
     let mut signals = stream::select(received(SignalKind::terminate())?, received(SignalKind::interrupt())?);
     let setup = tokio::select! {

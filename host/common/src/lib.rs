@@ -4,6 +4,7 @@ mod backoff;
 pub mod child;
 mod error;
 pub mod files;
+pub mod freed_memory;
 pub mod json;
 mod log_once;
 mod names;

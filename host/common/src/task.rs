@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Error, ErrorClass, Reason, Result};
+use crate::freed_memory::trim_thread_if_due;
 
 static FAILED: LazyLock<CancellationToken> = LazyLock::new(CancellationToken::new);
 
@@ -48,7 +49,13 @@ pub fn catch_panic<T>(work: impl Future<Output = T>) -> impl Future<Output = Res
 
 /// Does work with files or hashes on a thread that may block. A panic passes to the caller.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(|error| error.try_into_panic()) {
+    // The rescans of folders keep several of these threads alive for ever.
+    let work_and_trim = || {
+        let done = work();
+        trim_thread_if_due();
+        done
+    };
+    match tokio::task::spawn_blocking(work_and_trim).await.map_err(|error| error.try_into_panic()) {
         Ok(done) => done,
         Err(Ok(panic)) => resume_unwind(panic),
         // The runtime is shutting down, and is about to drop the caller.
@@ -62,7 +69,7 @@ pub struct ReservedThread(Handle);
 impl ReservedThread {
     /// Starts the thread, which runs until the process ends.
     pub fn start(name: &str) -> std::io::Result<Self> {
-        let runtime = Builder::new_current_thread().enable_all().build()?;
+        let runtime = Builder::new_current_thread().enable_all().on_thread_park(trim_thread_if_due).build()?;
         let handle = runtime.handle().clone();
         std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
         Ok(Self(handle))

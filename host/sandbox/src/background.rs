@@ -7,12 +7,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 
+use oarlock_common::freed_memory::trim_thread_if_due;
 use tokio::runtime::{Builder, Runtime};
 use tokio_util::task::AbortOnDropHandle;
 
 /// The runtime of the background threads. It is `None` if they cannot be started, and work then stays where it is.
 static THREADS: LazyLock<Option<Runtime>> = LazyLock::new(|| {
-    Builder::new_multi_thread().thread_name("background").on_thread_start(become_idle_class).enable_time().build().ok()
+    Builder::new_multi_thread()
+        .thread_name("background")
+        .on_thread_start(become_idle_class)
+        .on_thread_park(trim_thread_if_due)
+        .enable_time()
+        .build()
+        .ok()
 });
 
 /// Moves the calling thread to Linux's `SCHED_IDLE` scheduling class.
