@@ -136,12 +136,13 @@ impl Testbed {
 
     /// Records what each copy costs, how long the median one takes, and how long an edit takes to the last member.
     fn measure_edits(&self, results: &mut WorkloadResults, running: &mut Running, stopwatch: &Stopwatch) -> Result<()> {
-        let servers = self.members.servers.each_ref();
+        let servers = self.members.all_servers();
         let writes_before = writes::count(&servers, &[])?;
         let before = running.work()?;
         let latencies = self.edit(running, stopwatch, 1, self.members.count)?;
         results.note_work(running, before, latencies.len())?;
-        results.note(running.contestant(), "writes", writes::count(&servers, &[])? - writes_before);
+        // The edits are the harness's own writes.
+        results.note(running.contestant(), "writes", writes::count(&servers, &[])? - writes_before - self.edits as f64);
         results.note(running.contestant(), "p50 ms", percentile(&latencies, 0.5));
         let to_last: Vec<Duration> =
             latencies.chunks(self.members.count).filter_map(|edit| edit.iter().max().copied()).collect();

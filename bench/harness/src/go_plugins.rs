@@ -32,7 +32,7 @@ pub fn run(plan: &Plan, results: &mut Results) -> Result<()> {
     plugins.iter().for_each(|(plugin, _)| results.forget(plugin));
     // Their figures are compared, and a machine's speed drifts, so they take turns.
     for round in 0..plan.rounds {
-        for (plugin, _) in plugins {
+        for (plugin, _) in plugins.iter().cycle().skip(round).take(plugins.len()) {
             take_turn(plan, &mut results.for_workload(plugin, &plan.output), &hub, plugin, &names, round)?;
         }
     }
@@ -68,7 +68,11 @@ fn take_turn(
             let labels = json!({"round": format!("{plugin}-{round}-{edit}")});
             hub.patch(&format!("{NAMESPACE}/{collection}/{name}"), &json!({"metadata": {"labels": labels}}))?;
         }
-        runs = until_at_rest(&mut running, runs + runs_each * names.len() as f64)?;
+        runs += runs_each * names.len() as f64;
+        // Reading the metrics costs the host CPU too, and only the operator is slow enough to fall behind the edits.
+        if is_operator || edit + 1 == edits {
+            runs = until_at_rest(&mut running, runs)?;
+        }
     }
     results.note_work(&running, before, edits * names.len())?;
     results.note_memory(&running);

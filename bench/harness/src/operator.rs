@@ -1,5 +1,6 @@
 //! The operator workload: `examples/site-operator` on every member, imported and native. Each member has one Site.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -17,7 +18,8 @@ const PLUGIN: &str = "target/plugins/site-operator.wasm";
 const MANAGER: &str = "target/site-operator/manager";
 const MULTICLUSTER: &str = "target/bench/site-operator-multicluster";
 const SITE: &str = "site";
-/// The pause after each change.
+/// The pause after each timed change, whose writes wake the Site again. With one member, the next change would
+/// otherwise share those reconciles.
 const PAUSE: Duration = Duration::from_millis(80);
 
 /// Measures the plugin, one process on multicluster-runtime, and a process for each member.
@@ -65,6 +67,18 @@ fn expect(member: usize, replicas: usize) -> (String, Value) {
     (format!("{}/{SITE}", members::name(member)), replicas.into())
 }
 
+/// Scales one Site after the other, each to the next of these numbers of replicas, and pauses after each.
+fn scale(members: &Members, stopwatch: &Stopwatch, numbers: Range<usize>, pause: Duration) -> Result<()> {
+    for (replicas, member) in numbers.zip((0..members.count).cycle()) {
+        let expected = expect(member, replicas);
+        let name = expected.0.clone();
+        stopwatch.time(&[expected], || set_replicas(members.server(member), member, replicas))?;
+        stopwatch.until_done(&name)?;
+        std::thread::sleep(pause);
+    }
+    Ok(())
+}
+
 /// Starts a contestant while every Deployment is out of date, and then scales one Site after the other.
 fn take_turn(
     results: &mut WorkloadResults,
@@ -83,30 +97,28 @@ fn take_turn(
     }
     let all = Vec::from_iter((0..members.count).map(|member| expect(member, first)));
     let mut running = stopwatch.time(&all, || prepared.start())?;
-    let seconds = longest(&stopwatch.finish(|| running.check())?);
-    for member in 0..members.count {
-        sites::until_served(members.server(member), &members::name(member))?;
-    }
+    let (seconds, anonymous_peak) = running.with_anonymous_peak(|running| {
+        let seconds = longest(&stopwatch.finish(|| running.check())?);
+        for member in 0..members.count {
+            sites::until_served(members.server(member), &members::name(member))?;
+        }
+        running.settle()?;
+        // Go's heap has to grow back after that collection, which must not count as the cost of a change.
+        scale(members, &stopwatch, 2..2 + changes, Duration::ZERO)?;
+        stopwatch.finish(|| running.check())?;
+        running.until_idle()?;
+        Ok(seconds)
+    })?;
     if changes == 0 {
         return Ok(());
     }
     let contestant = running.contestant();
     results.note(contestant, "cold start s", seconds);
-    running.settle()?;
-    running.until_idle()?;
 
-    let count_writes = || writes::count(&members.servers.each_ref(), &[]);
+    let count_writes = || writes::count(&members.all_servers(), &[]);
     let writes_before = count_writes()?;
     let before = running.work()?;
-    for change in 0..changes.max(members.count) {
-        let member = change % members.count;
-        let expected = expect(member, change + 2);
-        let name = expected.0.clone();
-        stopwatch.time(&[expected], || set_replicas(members.server(member), member, change + 2))?;
-        stopwatch.until_done(&name)?;
-        // Each write wakes the Site again. With one member, the next change would otherwise share those reconciles.
-        std::thread::sleep(PAUSE);
-    }
+    scale(members, &stopwatch, 2 + changes..2 + 2 * changes, PAUSE)?;
     let latencies = stopwatch.finish(|| running.check())?;
     running.until_idle()?;
     results.note_work(&running, before, latencies.len())?;
@@ -114,6 +126,7 @@ fn take_turn(
     results.note(contestant, "writes", (count_writes()? - writes_before) / latencies.len() as f64 - 1.0);
     results.note(contestant, "p50 ms", percentile(&latencies, 0.5));
     results.note_memory(&running);
+    results.note(contestant, "anonymous peak MiB", anonymous_peak.max(running.anonymous_mebibytes()));
     results.keep_log(&running)?;
     let specs = (0..members.count).map(|member| {
         let path = format!("/apis/apps/v1/namespaces/{}/deployments/{SITE}", members::name(member));

@@ -156,6 +156,7 @@ impl Results {
         rows.push(self.beside_trimmed("100,000 objects, peak, against the trimmed cache", LARGE, PEAK));
         rows.push(self.beside_go("Fan-out to 200 members, peak", FANOUT, PEAK));
         rows.push(self.beside_go("Imported operator on 200 members, peak", OPERATOR, PEAK));
+        rows.push(self.beside_go("The same, anonymous", OPERATOR, "anonymous peak MiB"));
         rows
     }
 
@@ -189,10 +190,7 @@ impl Results {
             self.pair("Fan-out to 200, against kube-rs, CPU ms", FANOUT, CPU, [Oarlock, KubeRs]),
             self.pair("Roll-up, against no history, CPU ms", SMALL, CPU, [Oarlock, NoHistory]),
             self.own("100,000 objects, against their JSON, MiB", [(LARGE, MEMORY), (LARGE, "JSON MiB")]),
-            self.own(
-                "Peak in a relist, against before, MiB",
-                [(LARGE, "relist peak MiB"), (LARGE, "before relist MiB")],
-            ),
+            self.own("Peak in a relist, against steady, MiB", [(LARGE, "relist peak MiB"), (LARGE, MEMORY)]),
             self.own(
                 "Others' p50 with 20 of 200 members hanging, against without, ms",
                 [(FANOUT, "disturbed p50 ms"), (FANOUT, "calm p50 ms")],

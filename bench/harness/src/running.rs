@@ -1,9 +1,10 @@
 //! Measures a contestant's running processes.
 
 use std::fs;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use oarlock_localfleet::{Process, until};
 use rustix::process::Signal;
 
@@ -98,6 +99,26 @@ impl Running {
 
     pub fn peak_mebibytes(&self) -> f64 {
         self.sampled_peak.max(self.family().into_iter().map(usage::peak_mebibytes).sum())
+    }
+
+    /// Runs `work`, and also returns the most anonymous memory that the processes had meanwhile.
+    ///
+    /// The kernel keeps no record of that peak, so a thread samples it, less often the more processes there are.
+    pub fn with_anonymous_peak<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, f64)> {
+        let family = self.family();
+        let interval = Duration::from_millis(10 * family.len() as u64);
+        let (working, until_done) = mpsc::channel::<()>();
+        let sampler = std::thread::spawn(move || {
+            let sample = || family.iter().copied().map(usage::resident_anonymous_mebibytes).sum::<f64>();
+            let mut peak = sample();
+            while until_done.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                peak = peak.max(sample());
+            }
+            peak
+        });
+        let done = work(self)?;
+        drop(working);
+        Ok((done, sampler.join().map_err(|_| anyhow!("the sampling of memory has failed"))?))
     }
 
     /// Resets the peak memory, so that it covers only what follows.

@@ -60,6 +60,11 @@ pub fn resident_mebibytes(id: u32) -> f64 {
     mebibytes(id, "status", "VmRSS:")
 }
 
+/// Anonymous memory from the kernel's counter, which is cheap enough to read often, unlike [`anonymous_mebibytes`].
+pub fn resident_anonymous_mebibytes(id: u32) -> f64 {
+    mebibytes(id, "status", "RssAnon:")
+}
+
 pub fn peak_mebibytes(id: u32) -> f64 {
     mebibytes(id, "status", "VmHWM:")
 }

@@ -63,7 +63,6 @@ pub fn relist(testbed: &Testbed, results: &mut WorkloadResults, job: Job) -> Res
     let prepared = PreparedContestant::new(Oarlock, &testbed.hub.kubeconfig_through(&proxy), &[job])?;
     let (mut running, _, _) = testbed.cold_start(prepared)?;
     let is_the_watch = |seen: &Seen| seen.is_watch() && seen.path == format!("/apis/{API_VERSION}/bundledeployments");
-    let steady = running.resident_mebibytes();
     running.forget_peak()?;
     proxy.forget_requests();
     let mut has_expired = false;
@@ -78,7 +77,6 @@ pub fn relist(testbed: &Testbed, results: &mut WorkloadResults, job: Job) -> Res
     until_within(PATIENCE, "the relist", || {
         running.check().map(|()| (proxy.requests(is_the_watch).len() > 1).then_some(()))
     })?;
-    results.note(Oarlock, "before relist MiB", steady);
     results.note(Oarlock, "relist peak MiB", running.peak_mebibytes());
     Ok(())
 }
