@@ -57,11 +57,15 @@ fn only_an_image_that_its_registrys_key_has_signed_replaces_the_last_good_one() 
 
     registry.sign("good", &push("tampered")?)?;
     let (layer, forged) = (hex::encode(Sha256::digest(&next)), sample("sample", "6.6.6")?);
-    shipping.intercept(move |request| request.target.ends_with(&layer).then(|| forged.clone().into_response()));
+    let forge_layer = move |target: &str| target.ends_with(&layer).then(|| forged.clone().into_response());
+    let forge = forge_layer.clone();
+    shipping.intercept(move |request| forge(&request.target));
     refuses("tampered", "its layer does not match the digest in its manifest")?;
     let manifest = shipping.tool("crane", &["manifest", &shipping.direct("sample:1")])?;
+    // The layer stays forged, or a retry of the last case could get the true image in the meantime.
     shipping.intercept(move |request| {
-        request.target.contains("/manifests/sha256:").then(|| manifest.clone().into_response())
+        let forged_manifest = request.target.contains("/manifests/sha256:").then(|| manifest.clone().into_response());
+        forged_manifest.or_else(|| forge_layer(&request.target))
     });
     plugin.expect(
         &shipping.image(&format!("tampered@{digest}")),
