@@ -31,10 +31,8 @@ pub fn run(plan: &Plan, results: &mut Results) -> Result<()> {
     let plugins = &PLUGINS[..plan.size(3, 2)];
     plugins.iter().for_each(|(plugin, _)| results.forget(plugin));
     // Their figures are compared, and a machine's speed drifts, so they take turns.
-    for round in 0..plan.rounds {
-        for (plugin, _) in plugins.iter().cycle().skip(round).take(plugins.len()) {
-            take_turn(plan, &mut results.for_workload(plugin, &plan.output), &hub, plugin, &names, round)?;
-        }
+    for (turn, (plugin, _)) in plan.rotate(plugins).into_iter().enumerate() {
+        take_turn(plan, &mut results.for_workload(plugin, &plan.output), &hub, plugin, &names, turn)?;
     }
     Ok(())
 }
@@ -45,7 +43,7 @@ fn take_turn(
     hub: &Server,
     plugin: &str,
     names: &[String],
-    round: usize,
+    turn: usize,
 ) -> Result<()> {
     let job = Job::new(&format!("target/plugins/{plugin}.wasm"), &[])?;
     results.note(Contestant::Oarlock, "file MB", job.plugin.len() as f64 / 1e6);
@@ -65,7 +63,7 @@ fn take_turn(
     let before = running.work()?;
     for edit in 0..edits {
         for name in names {
-            let labels = json!({"round": format!("{plugin}-{round}-{edit}")});
+            let labels = json!({"turn": format!("{plugin}-{turn}-{edit}")});
             hub.patch(&format!("{NAMESPACE}/{collection}/{name}"), &json!({"metadata": {"labels": labels}}))?;
         }
         runs += runs_each * names.len() as f64;

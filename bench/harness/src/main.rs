@@ -88,11 +88,14 @@ impl Plan {
             .filter(|contestant| self.contestants.is_empty() || self.contestants.contains(contestant))
     }
 
-    /// The order in which the chosen contestants among `eligible` run, over all rounds. Each round starts with another
-    /// one.
+    /// The order in which the chosen contestants among `eligible` run.
     fn turns(&self, eligible: &[Contestant]) -> Vec<Contestant> {
-        let chosen: Vec<_> = self.chosen(eligible).collect();
-        (0..self.rounds).flat_map(|round| chosen.iter().copied().cycle().skip(round).take(chosen.len())).collect()
+        self.rotate(&Vec::from_iter(self.chosen(eligible)))
+    }
+
+    /// Repeats `all` for each round. Each round starts with another one.
+    fn rotate<T: Copy>(&self, all: &[T]) -> Vec<T> {
+        (0..self.rounds).flat_map(|round| all.iter().copied().cycle().skip(round).take(all.len())).collect()
     }
 
     /// How many rounds run with an injected fault.
