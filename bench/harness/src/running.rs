@@ -1,11 +1,10 @@
 //! Measures a contestant's running processes.
 
 use std::fs;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
-use oarlock_localfleet::{Process, until};
+use anyhow::Result;
+use oarlock_localfleet::{Process, until, with_peak};
 use rustix::process::Signal;
 
 use crate::contestant::{Contestant, PreparedContestant};
@@ -107,18 +106,8 @@ impl Running {
     pub fn with_anonymous_peak<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, f64)> {
         let family = self.family();
         let interval = Duration::from_millis(10 * family.len() as u64);
-        let (working, until_done) = mpsc::channel::<()>();
-        let sampler = std::thread::spawn(move || {
-            let sample = || family.iter().copied().map(usage::resident_anonymous_mebibytes).sum::<f64>();
-            let mut peak = sample();
-            while until_done.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                peak = peak.max(sample());
-            }
-            peak
-        });
-        let done = work(self)?;
-        drop(working);
-        Ok((done, sampler.join().map_err(|_| anyhow!("the sampling of memory has failed"))?))
+        let sample = || family.iter().copied().map(usage::resident_anonymous_mebibytes).sum();
+        with_peak(interval, sample, || work(self))
     }
 
     /// Resets the peak memory, so that it covers only what follows.

@@ -24,7 +24,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 pub use anyhow::{Context, Result};
@@ -334,19 +333,9 @@ impl Host {
     /// Does `work`, and returns by how many MiB the host's memory was at most above what it had before.
     pub fn peak_growth(&self, work: impl FnOnce() -> Result<()>) -> Result<usize> {
         let before = self.memory()?;
-        let (finished, is_finished) = std::sync::mpsc::channel::<()>();
-        std::thread::scope(|threads| {
-            let sampling = threads.spawn(move || {
-                let mut peak = before;
-                while is_finished.recv_timeout(Duration::from_millis(5)) == Err(RecvTimeoutError::Timeout) {
-                    peak = peak.max(self.memory().unwrap_or_default());
-                }
-                (peak - before) >> 10
-            });
-            let result = work();
-            drop(finished);
-            result.map(|()| sampling.join().unwrap())
-        })
+        let sample = || self.memory().unwrap_or_default();
+        let ((), peak) = oarlock_localfleet::with_peak(Duration::from_millis(5), sample, work)?;
+        Ok(peak.saturating_sub(before) >> 10)
     }
 
     /// Waits until the host's memory is less than `slack` MiB above `before`, which is in kB.
